@@ -1,0 +1,1 @@
+"""Models behind one protocol: an OpenAI-compatible endpoint, or the embedded engine."""

@@ -1,0 +1,5 @@
+"""The embedded sampling engine: token ids in, token ids out."""
+
+from mulligan.models.engine.loading import default_device, fast_dtype, load_model
+
+__all__ = ["default_device", "fast_dtype", "load_model"]

@@ -32,8 +32,11 @@ class TrainSettings(Record):
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """Of the forward and backward passes; updates are always summed in fp32. "auto" is bf16 where that is fast."""
 
-    tokens_per_pass: int = Field(default=4096, gt=0)
-    """A step with more packed tokens is split into several passes, with the same gradients. A row is never split."""
+    tokens_per_pass: int | None = Field(default=None, gt=0)
+    """A step with more packed tokens is split into several passes, with the same gradients. A row is never split.
+
+    None means 4,096, or twice the longest row if that is more, so that long prompts are still shared.
+    """
     activation_checkpointing: bool = False
     """Recompute activations in the backward pass: far less memory, about a third more time."""
 

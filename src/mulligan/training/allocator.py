@@ -1,0 +1,47 @@
+"""Stop the C allocator from handing memory back to the system between steps.
+
+On a CPU, each step frees gigabytes of activations, and the next one faults them in again, page by page. That can take
+as long as the arithmetic.
+"""
+
+import ctypes
+import mmap
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+MIB = 2**20
+HUGE_PAGE_SPAN = 8192 * MIB  # address space only: a page takes memory when it is first used
+
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -2, -3, -4  # from <malloc.h>
+# The padding is for threads other than the main one, whose heaps are otherwise unmapped as soon as they are empty.
+KEEPING = {M_MMAP_MAX: 0, M_TRIM_THRESHOLD: -1, M_TOP_PAD: 64 * MIB}
+# glibc cannot report its settings. These are its defaults, with the thresholds where large tensors drive them.
+USUAL = {M_MMAP_MAX: 65536, M_TRIM_THRESHOLD: 64 * MIB, M_TOP_PAD: MIB // 8, M_MMAP_THRESHOLD: 32 * MIB}
+
+
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """Applies to the whole process, and only under glibc. The memory is handed back at the end."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    for option, value in KEEPING.items():
+        libc.mallopt(option, value)
+    _ask_for_huge_pages(libc)
+    try:
+        yield
+    finally:
+        for option, value in USUAL.items():
+            libc.mallopt(option, value)
+        libc.malloc_trim(ctypes.c_size_t(0))
+
+
+def _ask_for_huge_pages(libc: ctypes.CDLL) -> None:
+    """Grow the heap now and mark the new part, so that the first step also faults rarely. A refusal is harmless."""
+    libc.malloc.restype = ctypes.c_void_p
+    if address := libc.malloc(ctypes.c_size_t(HUGE_PAGE_SPAN)):
+        first_page = ctypes.c_void_p(address - address % mmap.PAGESIZE)
+        libc.madvise(first_page, ctypes.c_size_t(HUGE_PAGE_SPAN), mmap.MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(address))

@@ -1,0 +1,50 @@
+"""Which models can be trained on a packed tree, and how their heads make logits."""
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedConfig, PreTrainedModel
+
+# Tokens must meet only in attention, and know their place only from `position_ids`. A config cannot show that, so
+# these are listed by name, and the tests compare each with plain transformers. Any other model is trained row by row.
+PACKABLE_MODEL_TYPES = frozenset(
+    {
+        "cohere",
+        "gemma",
+        "gemma3_text",
+        "granite",
+        "llama",
+        "mistral",
+        "mixtral",
+        "olmo2",
+        "olmo3",
+        "phi3",
+        "qwen2",
+        "qwen3",
+        "qwen3_moe",
+        "smollm3",
+    }
+)
+# These change every token's rotation with the length of the longest row in the pass.
+LENGTH_DEPENDENT_ROPE = ("dynamic", "longrope")
+
+
+def can_pack(config: PreTrainedConfig) -> bool:
+    rope = getattr(config, "rope_parameters", None) or {}
+    ropes = [rope, *(by_layer for by_layer in rope.values() if isinstance(by_layer, dict))]
+    return config.model_type in PACKABLE_MODEL_TYPES and not any(
+        parameters.get("rope_type") in LENGTH_DEPENDENT_ROPE for parameters in ropes
+    )
+
+
+def head_logits(model: PreTrainedModel, hidden: Tensor) -> Tensor:
+    """What a packable model's own forward pass does with its last hidden states."""
+    config = model.config
+    logits: Tensor = model.get_output_embeddings()(hidden)
+    if config.model_type == "cohere":
+        return logits * float(config.logit_scale)
+    if config.model_type == "granite":
+        return logits / float(config.logits_scaling)
+    if config.model_type == "gemma3_text" and config.final_logit_softcapping:
+        cap = float(config.final_logit_softcapping)
+        return torch.tanh(logits / cap) * cap
+    return logits

@@ -1,0 +1,90 @@
+"""Attention over a packed tree: each token sees its ancestors and itself."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface
+
+from mulligan.training.packing import Branch
+
+TREE_ATTENTION = "mulligan_tree"
+# On a CPU, two plain products are about three times as fast as the fused kernel in bf16. They keep every attention
+# weight for the backward pass, so longer paths still go to the kernel.
+MAX_UNFUSED_PATH = 2048
+
+
+class TreeLayout:
+    """A tree's shape on the device, shared by every layer of one pass."""
+
+    def __init__(self, branches: Sequence[Branch], device: torch.device) -> None:
+        self.branch_lengths = [branch.length for branch in branches]
+        self.path_lengths = [len(branch.path) for branch in branches]
+        self.paths = torch.as_tensor(np.concatenate([branch.path for branch in branches]), device=device)
+        self._masks: dict[int | None, list[Tensor]] = {}
+
+    def masks(self, window: int | None, dtype: torch.dtype) -> list[Tensor]:
+        """For each branch, what its tokens may see of its path."""
+        if window not in self._masks:
+            shapes = zip(self.branch_lengths, self.path_lengths, strict=True)
+            self._masks[window] = [self._mask(queries, keys, window or keys, dtype) for queries, keys in shapes]
+        return self._masks[window]
+
+    def _mask(self, queries: int, keys: int, window: int, dtype: torch.dtype) -> Tensor:
+        ancestors = keys - queries
+        seen = torch.ones(queries, keys, dtype=torch.bool, device=self.paths.device)
+        seen = seen.tril(ancestors).triu(ancestors - window + 1)
+        # Additive, since a boolean mask would be converted, and the copy kept, in every layer.
+        return torch.zeros_like(seen, dtype=dtype).masked_fill_(~seen, -torch.inf)
+
+
+def tree_attention(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: None,
+    *,
+    tree_layout: TreeLayout,
+    scaling: float,
+    sliding_window: int | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    """Each branch attends to its own path, so the cost is not the square of the tree's size.
+
+    Takes [1, heads, tokens, dim] and gives [1, tokens, heads, dim], as transformers expects.
+    """
+
+    def along_paths(states: Tensor) -> Sequence[Tensor]:
+        # One gather for all the paths: with one each, each would fill a gradient the size of the tree.
+        return states.squeeze(0).index_select(1, tree_layout.paths).split(tree_layout.path_lengths, dim=1)
+
+    queries = query.squeeze(0).split(tree_layout.branch_lengths, dim=1)
+    masks = tree_layout.masks(sliding_window, query.dtype)
+    outputs = []
+    for branch in zip(queries, along_paths(key), along_paths(value), masks, strict=True):
+        path_length = branch[-1].shape[1]
+        attend = _attend_unfused if query.is_cpu and path_length <= MAX_UNFUSED_PATH else _attend_fused
+        outputs.append(attend(*branch, scaling).transpose(0, 1))
+    return torch.cat(outputs)[None], None
+
+
+def _attend_unfused(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """Query heads that share a key head are stacked into one product. All are [heads, tokens, dim]."""
+    heads, length, dim = query.shape
+    scores = (query * scale).reshape(len(key), -1, dim) @ key.mT
+    weights = (scores.view(heads, length, -1) + mask).softmax(dim=-1)
+    return (weights.view_as(scores) @ value).view(heads, length, -1)
+
+
+def _attend_fused(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """The heads that share a key head are a batch, since GPU kernels do not all take a mask with grouped heads."""
+    query = query.unflatten(0, (len(key), -1))
+    key, value = (states[:, None].expand(-1, query.shape[1], -1, -1) for states in (key, value))
+    return scaled_dot_product_attention(query, key, value, attn_mask=mask, scale=scale).flatten(0, 1)
+
+
+AttentionInterface.register(TREE_ATTENTION, tree_attention)

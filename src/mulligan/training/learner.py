@@ -1,0 +1,95 @@
+"""A model made ready for training, and its way back to an ordinary checkpoint."""
+
+import logging
+from pathlib import Path
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import PreTrainedModel
+from transformers.utils.logging import set_tqdm_hook
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.record import derive_seed
+from mulligan.core.train_settings import TrainSettings
+from mulligan.models.engine.loading import default_device, fast_dtype, load_model
+from mulligan.training.architectures import can_pack
+from mulligan.training.attention import TREE_ATTENTION
+from mulligan.training.optimizer import MasterOptimizer
+
+LORA_ALPHA = 32  # fixed, so that one learning rate suits every rank
+
+logger = logging.getLogger(__name__)
+
+
+class Learner:
+    """A model and its optimiser. A loss calls `backward` through `model`, then `optimizer.step`."""
+
+    def __init__(self, model_name: str, settings: TrainSettings, total_steps: int) -> None:
+        self._model_name = model_name
+        self._lora_rank = settings.lora_rank
+        device = default_device()
+        dtype = {"auto": fast_dtype(device), "bf16": torch.bfloat16, "fp32": torch.float32}[settings.precision]
+        self.model = load_model(model_name, dtype=dtype, device=device).requires_grad_()
+        if settings.lora_rank is not None:
+            torch.manual_seed(derive_seed(settings.seed, "adapters"))
+            _add_adapters(self.model, settings.lora_rank)
+        _prepare(self.model, settings)
+
+        weights = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+        exact = self.model
+        if settings.lora_rank is None and dtype != torch.float32:  # an earlier round's updates are finer than bf16
+            exact = load_model(model_name, dtype=torch.float32, device=device)
+        masters = {name: exact.get_parameter(name).detach().float() for name in weights}
+        self.optimizer = MasterOptimizer(weights, masters, settings, total_steps)
+
+    def save(self, out: Path) -> None:
+        """Write an ordinary checkpoint, with any adapters merged. It is in fp32, which keeps small updates."""
+        model = load_model(self._model_name, dtype=torch.float32, device=torch.device("cpu"))
+        adapted = None if self._lora_rank is None else _add_adapters(model, self._lora_rank)
+        for name, master in self.optimizer.masters.items():
+            model.get_parameter(name).data = master.cpu()
+        if adapted is not None:
+            model = adapted.merge_and_unload()
+        previous_hook = set_tqdm_hook(lambda make_bar, args, options: make_bar(*args, **options | {"disable": True}))
+        try:
+            model.save_pretrained(out)
+        finally:
+            set_tqdm_hook(previous_hook)
+
+
+def _add_adapters(model: PreTrainedModel, rank: int) -> PeftModel:
+    """Changes the model in place, and freezes its own weights."""
+    config = LoraConfig(r=rank, lora_alpha=LORA_ALPHA, target_modules="all-linear")
+    try:
+        adapted = get_peft_model(model, config, autocast_adapter_dtype=False)
+    except ValueError as error:
+        raise MulliganError(f"LoRA does not fit this {model.config.model_type} model. Unset lora_rank.") from error
+    assert isinstance(adapted, PeftModel)
+    return adapted
+
+
+def _prepare(model: PreTrainedModel, settings: TrainSettings) -> None:
+    model.train()
+    _disable_dropout(model)
+    if can_pack(model.config):
+        model.set_attn_implementation(TREE_ATTENTION)
+    else:
+        logger.warning("This %s model cannot share prefixes, so it trains row by row.", model.config.model_type)
+        if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
+            model.set_attn_implementation("eager")  # the default kernel ignores the cap
+    if settings.activation_checkpointing:
+        if not model.supports_gradient_checkpointing:
+            raise MulliganError(f"{model.config.model_type} has no activation checkpointing. Turn that setting off.")
+        # transformers renamed this method within the versions that we support.
+        enable = getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)
+        enable({"use_reentrant": False})
+
+
+def _disable_dropout(model: PreTrainedModel) -> None:
+    """With dropout, results would depend on how rows are packed into passes."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+        for name, value in vars(module).items():
+            if "dropout" in name and isinstance(value, float):
+                setattr(module, name, 0.0)

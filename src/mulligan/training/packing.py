@@ -1,0 +1,114 @@
+"""Rows of tokens, packed as a trie.
+
+Sorting rows lays their trie out depth first: each row adds only what follows its common prefix with the row before.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mulligan.core.tokens import Row
+
+Indices = NDArray[np.int64]
+
+MIN_TOKENS_PER_PASS = 4096
+# Attention copies the keys and values of each path. About this many copies take the memory of one packed token.
+PATH_TOKENS_PER_PACKED_TOKEN = 16
+
+
+@dataclass(frozen=True)
+class Branch:
+    """The tokens that one row adds to the tree. They are adjacent in the layout, and they end its path."""
+
+    path: Indices
+    """Where each token of the row is in the layout."""
+    length: int
+
+
+@dataclass(frozen=True)
+class PackedTree:
+    ids: Indices
+    depths: Indices
+    branches: tuple[Branch, ...]
+    """In layout order. Together they hold every token once."""
+    label_sources: Indices
+    """For each label, the token that predicts it. Where rows part, one token predicts several labels."""
+    label_ids: Indices
+    label_weights: NDArray[np.float64]
+    """For each label, the sum of its weights in the rows that train it."""
+    row_labels: dict[int, Indices]
+    """By a row's index, its labels in order: `logprobs[row_labels[i]]` belongs to the trained tokens of row i."""
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """The length of the common prefix."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def pack(rows: Sequence[Row], tokens_per_pass: int | None = None) -> list[PackedTree]:
+    """One tree for each forward pass. Rows that share the most stay together, and a row with no label is in none."""
+    inputs = {index: ids for index, row in enumerate(rows) if (ids := _input_ids(row))}
+    limit = tokens_per_pass or max(MIN_TOKENS_PER_PASS, 2 * max(map(len, inputs.values()), default=0))
+
+    passes: list[list[int]] = []
+    previous: tuple[int, ...] = ()
+    packed_tokens = path_tokens = 0
+    for index in sorted(inputs, key=inputs.__getitem__):
+        ids = inputs[index]
+        added = len(ids) - shared_length(previous, ids)
+        packed_tokens += added
+        path_tokens += len(ids)
+        if not passes or (added and max(packed_tokens, path_tokens / PATH_TOKENS_PER_PACKED_TOKEN) > limit):
+            passes.append([])
+            packed_tokens = path_tokens = len(ids)
+        passes[-1].append(index)
+        previous = ids
+    return [_build_tree({index: rows[index] for index in indices}) for indices in passes]
+
+
+def _input_ids(row: Row) -> tuple[int, ...]:
+    """What the model must read: the tokens before the last label."""
+    last_label = next((index for index in reversed(range(len(row.ids))) if row.weights[index]), 0)
+    return row.ids[:last_label]
+
+
+def _build_tree(sorted_rows: dict[int, Row]) -> PackedTree:
+    ids: list[int] = []
+    depths: list[int] = []
+    branches: list[Branch] = []
+    labels: dict[tuple[int, int], int] = {}  # (source, token id) -> the label's number
+    row_labels: dict[int, list[int]] = {}
+    path: list[int] = []
+    previous: tuple[int, ...] = ()
+    for index, row in sorted_rows.items():
+        inputs = _input_ids(row)
+        shared = shared_length(previous, inputs)
+        if added := len(inputs) - shared:
+            path = [*path[:shared], *range(len(ids), len(ids) + added)]
+            grown = branches.pop().length if branches and shared == len(previous) else 0
+            branches.append(Branch(_indices(path), grown + added))
+            ids += inputs[shared:]
+            depths += range(shared, len(inputs))
+        trained = (depth for depth in range(1, len(row.ids)) if row.weights[depth])
+        row_labels[index] = [labels.setdefault((path[depth - 1], row.ids[depth]), len(labels)) for depth in trained]
+        previous = inputs
+
+    weights = np.zeros(len(labels))
+    for index, row in sorted_rows.items():
+        weights[row_labels[index]] += [weight for weight in row.weights[1:] if weight]
+    return PackedTree(
+        ids=_indices(ids),
+        depths=_indices(depths),
+        branches=tuple(branches),
+        label_sources=_indices([source for source, _ in labels]),
+        label_ids=_indices([token for _, token in labels]),
+        label_weights=weights,
+        row_labels={index: _indices(numbers) for index, numbers in row_labels.items()},
+    )
+
+
+def _indices(values: Sequence[int]) -> Indices:
+    return np.array(values, dtype=np.int64)

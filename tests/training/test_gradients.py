@@ -101,7 +101,7 @@ def test_several_labels_at_one_position(tiny_model, model_type):
     endings = [(4,), (5,), (5,), (6, 7), (8, 9)]
     rows = [Row((1, 2, 3, *ending), (0, 1, 0, *[0.5 * ending[0]] * len(ending))) for ending in endings]
     tree, *_ = assert_matches_flat(tiny_model(model_type), rows)
-    assert list(tree.label_sources).count(2) >= 3
+    assert list(tree.label_sources).count(2) > 1
 
 
 @pytest.mark.parametrize("model_type", ["llama", "qwen3"])

@@ -60,7 +60,8 @@ def tree_attention(
 
     def along_paths(states: Tensor) -> Sequence[Tensor]:
         # One gather for all the paths: with one each, each would fill a gradient the size of the tree.
-        return states.squeeze(0).index_select(1, tree_layout.paths).split(tree_layout.path_lengths, dim=1)
+        gathered = states.squeeze(0).index_select(1, tree_layout.paths)
+        return gathered.split_with_sizes(tree_layout.path_lengths, dim=1)
 
     queries = query.squeeze(0).split(tree_layout.branch_lengths, dim=1)
     masks = tree_layout.masks(sliding_window, query.dtype)

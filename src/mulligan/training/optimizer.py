@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,12 +28,12 @@ class MasterOptimizer:
         self._settings = settings
         matrices = [master for master in masters.values() if master.ndim > 1]
         vectors = [master for master in masters.values() if master.ndim <= 1]
-        groups = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]
+        groups: list[dict[str, Any]] = [{"params": matrices}, {"params": vectors, "weight_decay": 0.0}]
         self._adamw = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
         # The schedule is zero at both ends. Steps count from 1 and stop short of its end, so none is wasted.
-        name = "constant_with_warmup" if settings.schedule == "constant" else settings.schedule
+        shape = "constant_with_warmup" if settings.schedule == "constant" else settings.schedule
         warmup_steps = max(1, math.ceil(settings.warmup * total_steps))
-        self._schedule = get_scheduler(name, self._adamw, warmup_steps, total_steps + 1).lr_lambdas[0]
+        self._schedule = get_scheduler(shape, self._adamw, warmup_steps, total_steps + 1).lr_lambdas[0]
         for name, weight in weights.items():
             weight.register_post_accumulate_grad_hook(partial(_move_gradient, masters[name]))
 

@@ -1,5 +1,8 @@
 """Errors, named for the boundary that broke."""
 
+import traceback
+from pathlib import Path
+
 
 class MulliganError(Exception):
     """Something the user can fix. The message is one line: the cause, then the fix."""
@@ -23,3 +26,12 @@ class EnvError(Exception):
 
 class ReplayError(EnvError):
     """Running a logged action again gave another result."""
+
+
+def describe(error: BaseException) -> str:
+    """An exception from the user's code in one line, with the innermost place that is not in a library."""
+    frames = traceback.extract_tb(error.__traceback__)
+    libraries = (str(Path(__file__).parents[1]), str(Path(traceback.__file__).parent), "<frozen")
+    own = [frame for frame in frames if not frame.filename.startswith(libraries) and "-packages" not in frame.filename]
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {' '.join(str(error).split())}{place}"

@@ -10,6 +10,9 @@ from pydantic_core import to_jsonable_python
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
+    def to_json(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
 
 def digest(*parts: object) -> str:
     """A hash of JSON-like values that is the same in every process.
@@ -30,9 +33,12 @@ def storable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
+def as_text(value: object) -> str:
+    """A string as it is, and anything else as JSON."""
+    return storable(value if isinstance(value, str) else json.dumps(to_jsonable_python(value), ensure_ascii=False))
+
+
 def _plain(value: object) -> object:
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json", exclude_defaults=True)
-    if isinstance(value, set | frozenset):
-        return sorted(digest(item) for item in value)
     return to_jsonable_python(value)

@@ -1,0 +1,108 @@
+"""The low-level protocol of an environment. `ToolEnvironment` is built on it, and a text game can use it as it is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from mulligan.core.faults import Fault, FaultKind
+from mulligan.core.messages import ToolCall, ToolSpec
+from mulligan.core.skills import Skill
+from mulligan.core.tasks import Task
+from mulligan.core.tree import Event, Failure, Transcript
+
+Step = ToolCall | str | Event
+"""One step of a script: a call, words from the agent, or an event that is only shown."""
+
+
+def call(name: str, /, **arguments: object) -> ToolCall:
+    """A step of a reference solution."""
+    return ToolCall(name=name, arguments=arguments)
+
+
+@dataclass(frozen=True)
+class Opening:
+    system: str
+    prompt: str
+    tools: tuple[ToolSpec, ...] = ()
+
+
+@dataclass(frozen=True)
+class Observation:
+    text: str
+    error: Failure | None = None
+    fault: FaultKind | None = None
+    ends_episode: bool = False
+
+    @classmethod
+    def failure(cls, error: Failure, reason: str, fault: FaultKind | None = None) -> "Observation":
+        return cls(f"Error: {reason}", error, fault)
+
+
+class TaskSource(ABC):
+    """What an environment class says about itself, before any episode starts."""
+
+    pass_mark: ClassVar[float] = 1.0
+    judged: ClassVar[bool] = False
+    """Set this if the verifier asks a model."""
+    held_out_faults: ClassVar[Sequence[FaultKind]] = ()
+    """Kinds of fault that only evaluation injects."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    @classmethod
+    @abstractmethod
+    def tasks(cls, split: str) -> Sequence[Task]:
+        """The tasks of "train" or of "test"."""
+
+    @classmethod
+    def skills(cls) -> Sequence[Skill]:
+        return ()
+
+
+class Environment(TaskSource):
+    """The world of one episode."""
+
+    @abstractmethod
+    async def start(self) -> Opening: ...
+
+    @abstractmethod
+    async def score(self, answer: str, transcript: Transcript) -> float:
+        """From 0 to 1."""
+
+    async def call(self, call: ToolCall) -> Observation:
+        return Observation.failure("invalid", f"there is no tool named {call.name!r}")
+
+    async def hear(self, text: str) -> Observation | None:
+        """React to a turn without calls. None hands the words to the user, or takes them as the final answer."""
+        return None
+
+    async def close(self) -> None:
+        return None
+
+    async def snapshot(self) -> object | None:
+        """A copy of the state that `restore` can use many times. With None, branches replay the log."""
+        return None
+
+    async def restore(self, snapshot: object) -> None:
+        raise TypeError(f"{type(self).__name__} has snapshot() but no restore()")
+
+    async def normalize(self, result: str) -> object:
+        """The part of a result that a replay must reproduce."""
+        return result
+
+    async def state(self) -> object:
+        """The hidden state, to digest and to check for leaks."""
+        return None
+
+    async def reference(self) -> Sequence[Step]:
+        """The right calls for the task, and then its answer."""
+        return ()
+
+    async def demonstration(self) -> Sequence[Step]:
+        return await self.reference()
+
+    async def faults(self) -> Sequence[Fault] | None:
+        """The faults that this task can meet. None stands for those that suit any tool."""
+        return None

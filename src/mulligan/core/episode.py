@@ -1,0 +1,90 @@
+"""Episodes, their verdicts, and the decision on whether to train on them."""
+
+from typing import Literal
+
+from mulligan.core.faults import Schedule
+from mulligan.core.model import Sampling, Usage
+from mulligan.core.record import Record
+from mulligan.core.tasks import Split, Task
+from mulligan.core.tree import Path
+
+Outcome = Literal["passed", "failed", "unscored"]
+StopReason = Literal[
+    "answered",
+    "ended",  # the environment ended the episode
+    "max_turns",
+    "max_tokens",
+    "context_full",
+    "model_error",
+    "environment_error",
+    "replay_differs",
+]
+FINISHED: tuple[StopReason, ...] = ("answered", "ended")
+Scope = Literal["replayed", "executed", "recorded"]
+
+
+class Verdict(Record):
+    outcome: Outcome
+    stop_reason: StopReason
+    score: float | None = None
+    judged: bool = False
+    """The score came from a model judge."""
+    error: str = ""
+    """Why there is no score."""
+
+
+class Origin(Record):
+    """Where an episode comes from. It is all known before the episode runs."""
+
+    id: str
+    job: str
+    method: str
+    task: Task
+    split: Split
+    round: int = 0
+    seed: int = 0
+    faults: Schedule = ()
+    parent: str | None = None
+    """The episode that this one branched from."""
+    skill: str = ""
+    guidance: str = ""
+    """The private text that shaped the episode. It is kept for audits, and is never part of the path."""
+    variant: str = ""
+    """The style of a correction, or the kind of a planted mistake or erroneous history."""
+
+
+class Episode(Origin):
+    path: Path = ()
+    branch: int = 0
+    """How many events of the path lead up to the branch point."""
+    verdict: Verdict
+    environment: str
+    """The name and version of the environment, which holds the verifier."""
+    state: str = ""
+    """A digest of the final state."""
+    model: str = ""
+    sampling: Sampling | None = None
+    usage: Usage = Usage()
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict.outcome == "passed"
+
+
+class Review(Record):
+    """The decision on a candidate: the messages to train, or why there are none."""
+
+    trained: tuple[int, ...] = ()
+    scope: Scope = "executed"
+    rejection: str | None = None
+    detail: str = ""
+
+
+class History(Record):
+    """An erroneous history, frozen so that every model is asked to recover from the same mistake."""
+
+    kind: str
+    damaging: bool
+    """The mistake was a write that took effect."""
+    faults: Schedule = ()
+    path: Path

@@ -1,0 +1,113 @@
+"""The tree of executed turns. An episode is a path from a root, with one message for each event."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from mulligan.core.faults import FaultKind
+from mulligan.core.messages import Effect, Message, ToolCall, ToolSpec
+from mulligan.core.record import Record, digest
+
+Author = Literal["policy", "script", "environment", "user"]
+Kind = Literal[
+    "prompt",  # the system prompt with the tools, or the task
+    "action",  # an assistant turn that was executed
+    "result",  # what the environment gave back
+    "reply",  # a later turn of the user
+    "note",  # shown, but neither steps the environment nor ends the episode
+    "interrupted",  # an assistant turn that is shown but never ran
+]
+Failure = Literal[
+    "invalid",  # unreadable, an unknown tool, or arguments outside the schema
+    "refused",  # the tool raised `ToolError`
+    "fault",  # injected
+]
+
+
+class Event(Record):
+    kind: Kind
+    author: Author
+    message: Message
+    tools: tuple[ToolSpec, ...] = ()
+    """Set on the root."""
+    error: Failure | None = None
+    fault: FaultKind | None = None
+
+
+Path = tuple[Event, ...]
+
+
+def note(text: str) -> Event:
+    """Something the user says that the environment does not hear."""
+    return Event(kind="note", author="user", message=Message(role="user", content=text))
+
+
+def node_ids(path: Path) -> list[str]:
+    """Each id hashes an event and its parent's id, so paths that start alike share their nodes."""
+    ids = [""]
+    for event in path:
+        ids.append(digest(ids[-1], event.to_json()))
+    return ids[1:]
+
+
+def messages_of(path: Path) -> tuple[Message, ...]:
+    return tuple(event.message for event in path)
+
+
+def opening_of(path: Path) -> Path:
+    return tuple(event for event in path if event.kind == "prompt")
+
+
+def turn_end(path: Path, index: int) -> int:
+    """The index just past the action at `index` and its results."""
+    return next((later for later in range(index + 1, len(path)) if path[later].kind != "result"), len(path))
+
+
+@dataclass(frozen=True)
+class ExecutedCall:
+    message_index: int
+    call: ToolCall
+    effect: Effect | None
+    """None if there is no such tool."""
+    result: str
+    error: Failure | None
+    fault: FaultKind | None
+
+    @property
+    def name(self) -> str:
+        return self.call.name
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self.call.arguments
+
+    @property
+    def wrote(self) -> bool:
+        """Whether the call changed anything, whatever the agent was told."""
+        return self.effect != "read" and (self.error is None or self.fault == "committed_timeout")
+
+
+def executed_calls(path: Path) -> Iterator[ExecutedCall]:
+    effects = {tool.name: tool.effect for event in path[:1] for tool in event.tools}
+    for index, event in enumerate(path):
+        if event.kind == "action":
+            for call, result in zip(event.message.tool_calls, path[index + 1 : turn_end(path, index)], strict=False):
+                effect = effects.get(call.name)
+                yield ExecutedCall(index, call, effect, result.message.content, result.error, result.fault)
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """What a verifier may know about an episode, besides the answer and the state."""
+
+    messages: tuple[Message, ...]
+    calls: tuple[ExecutedCall, ...]
+
+    @classmethod
+    def of(cls, path: Path) -> "Transcript":
+        return cls(messages_of(path), tuple(executed_calls(path)))
+
+    @property
+    def faults(self) -> tuple[FaultKind, ...]:
+        """The faults that fired."""
+        return tuple(call.fault for call in self.calls if call.fault)

@@ -1,0 +1,1 @@
+"""Environments: tools, faults, users, and the built-in warehouse."""

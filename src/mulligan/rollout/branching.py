@@ -1,0 +1,149 @@
+"""The one operation behind every method: restore a node, play a script, let a policy go on, ask the verifier."""
+
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from mulligan.core.environment import Step
+from mulligan.core.episode import Episode, Origin, StopReason, Verdict
+from mulligan.core.errors import EnvError, ModelError, ReplayError
+from mulligan.core.faults import Fault, Schedule
+from mulligan.core.messages import ToolCall, ToolSpec
+from mulligan.core.record import as_text, digest, storable
+from mulligan.core.tasks import Task
+from mulligan.core.tree import Path
+from mulligan.envs.faults import draw_schedule, generic_faults
+from mulligan.envs.loading import EnvironmentFactory
+from mulligan.rollout.loop import Agent, Conversation
+from mulligan.rollout.session import Session, Snapshot, environment_code, open_session
+
+_SNAPSHOTS_KEPT = 256
+
+
+@dataclass(frozen=True)
+class Branch:
+    origin: Origin
+    history: Path = ()
+    """The events to restore. With none, the branch starts at the task."""
+    context: Sequence[Step] = ()
+    """Played before the branch point."""
+    script: Sequence[Step] = ()
+    """Played after the branch point, and so trained on."""
+    guidance: str = ""
+    """Shown to the policy alone, at the branch point."""
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """What the environment knows about a task, and the agent does not."""
+
+    tools: Sequence[ToolSpec] = ()
+    reference: Sequence[Step] = ()
+    demonstration: Sequence[Step] = ()
+    faults: Sequence[Fault] = ()
+    held_out_faults: Sequence[Fault] = ()
+    hidden: str = ""
+    """The task's data, its initial state and its reference, as text."""
+
+    @property
+    def reference_calls(self) -> list[ToolCall]:
+        return [step for step in self.reference if isinstance(step, ToolCall)]
+
+    def schedule(self, seed: int, *, held_out: bool = False) -> Schedule:
+        needed = {call.name for call in self.reference_calls}
+        return draw_schedule(self.held_out_faults if held_out else self.faults, needed, seed)
+
+
+class Runner:
+    """Runs branches in one environment."""
+
+    def __init__(self, factory: EnvironmentFactory) -> None:
+        self.factory = factory
+        self._snapshots: OrderedDict[str, Snapshot] = OrderedDict()
+
+    async def run(self, branch: Branch, agent: Agent | None) -> Episode:
+        """Without an agent, the episode ends with its script."""
+        origin, conversation, state = branch.origin, None, ""
+        branch_point = len(branch.history)
+        try:
+            async with self.restored(origin.task, origin.faults, branch.history) as session:
+                conversation = Conversation(session, origin.task, origin.seed)
+                await conversation.follow(branch.context)
+                branch_point = len(session.path)
+                await conversation.follow(branch.script)
+                if agent:
+                    stop = await conversation.run(agent, branch.guidance)
+                else:
+                    stop = "ended" if session.ended else "answered"
+                state = digest(await session.state())
+                verdict = await session.judge(stop)
+        except (ModelError, EnvError) as error:
+            verdict = unscored(error)
+        if conversation is None:
+            return self.episode(origin, agent, verdict)
+        played = {"path": conversation.session.path, "usage": conversation.usage}
+        return self.episode(origin, agent, verdict, branch=branch_point, state=state, **played)
+
+    def episode(self, origin: Origin, agent: Agent | None, verdict: Verdict, **played: Any) -> Episode:
+        policy: dict[str, Any] = {"model": agent.name, "sampling": agent.sampling} if agent else {}
+        return Episode(**dict(origin), verdict=verdict, environment=self.factory.identity, **policy, **played)
+
+    @asynccontextmanager
+    async def restored(self, task: Task, faults: Schedule, history: Path) -> AsyncIterator[Session]:
+        """A session in the state after `history`. The log is the truth, and a snapshot is a cache of it."""
+        async with open_session(self.factory, task, faults) as session:
+            if history:
+                key = digest(task.fingerprint, faults, history)
+                if snapshot := self._snapshots.get(key):
+                    await session.restore(snapshot)
+                else:
+                    await session.replay(history)
+                    await self._remember(key, session)
+            yield session
+
+    async def replay(self, episode: Episode) -> None:
+        """Raises `ReplayError` unless a fresh environment gives the episode's results and verdict."""
+        async with open_session(self.factory, episode.task, episode.faults) as session:
+            await session.replay(episode.path)
+            if episode.verdict.judged:  # a judge's verdict is stored, since asking again proves nothing
+                return
+            verdict = await session.judge(episode.verdict.stop_reason)
+        if verdict.outcome != episode.verdict.outcome:
+            raise ReplayError(f"the episode {episode.verdict.outcome}, but its replay {verdict.outcome}")
+
+    async def passes_idle(self, task: Task, faults: Schedule, history: Path) -> bool:
+        """Whether stopping after `history`, with an empty answer, would pass."""
+        async with self.restored(task, faults, history) as session:
+            return (await session.judge("max_turns")).outcome == "passed"
+
+    async def brief(self, task: Task) -> Briefing:
+        async with open_session(self.factory, task) as session:
+            with environment_code():
+                reference = await session.environment.reference()
+                demonstration = await session.environment.demonstration()
+                faults = await session.environment.faults()
+            tools = session.path[0].tools
+            faults = generic_faults(tools) if faults is None else faults
+            held_out = self.factory.cls.held_out_faults
+            return Briefing(
+                tools,
+                reference,
+                demonstration,
+                faults=[fault for fault in faults if fault.kind not in held_out],
+                held_out_faults=[fault for fault in faults if fault.kind in held_out],
+                hidden="\n".join([as_text(task.data), await session.state(), *map(str, reference)]),
+            )
+
+    async def _remember(self, key: str, session: Session) -> None:
+        if snapshot := await session.snapshot():
+            self._snapshots[key] = snapshot
+            if len(self._snapshots) > _SNAPSHOTS_KEPT:
+                self._snapshots.popitem(last=False)
+
+
+def unscored(error: ModelError | EnvError) -> Verdict:
+    reason: StopReason = "model_error" if isinstance(error, ModelError) else "environment_error"
+    reason = "replay_differs" if isinstance(error, ReplayError) else reason
+    return Verdict(outcome="unscored", stop_reason=reason, error=storable(str(error)))

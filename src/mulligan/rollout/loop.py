@@ -1,0 +1,82 @@
+"""The agent loop."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from mulligan.core.environment import Step
+from mulligan.core.episode import StopReason
+from mulligan.core.errors import ContextFullError, ModelError
+from mulligan.core.messages import Message
+from mulligan.core.model import Guidance, Model, Request, Sampling, Usage
+from mulligan.core.record import derive_seed
+from mulligan.core.tasks import Task
+from mulligan.core.tree import Event, messages_of
+from mulligan.envs.users import next_user_turn
+from mulligan.rollout.session import Session
+
+
+@dataclass(frozen=True)
+class Agent:
+    """A policy, its limits, and the model that plays its user."""
+
+    model: Model
+    name: str
+    sampling: Sampling = field(default_factory=Sampling)
+    max_turns: int = 30
+    """Counted from the branch point."""
+    user: Model | None = None
+
+
+class Conversation:
+    """Drives one session, by script and then by policy."""
+
+    def __init__(self, session: Session, task: Task, seed: int) -> None:
+        self.session = session
+        self.usage = Usage()
+        self._task = task
+        self._seed = seed
+
+    async def follow(self, script: Iterable[Step]) -> None:
+        """Play scripted steps. A scripted user answers the agent's words, as it would a policy's."""
+        for step in script:
+            await self.session.play(step)
+            if isinstance(step, str) and self.session.awaits_user and isinstance(self._task.user, list):
+                await self._ask_user(None)
+
+    async def run(self, agent: Agent, guidance: str) -> StopReason:
+        session = self.session
+        if stop := await self._stop_or_hand_back(agent):
+            return stop
+        advice = Guidance(text=guidance, position=len(session.path)) if guidance else None
+        for _ in range(agent.max_turns):
+            seed = derive_seed(self._seed, len(session.path))
+            request = Request(messages_of(session.path), session.path[0].tools, agent.sampling, seed, advice)
+            try:
+                completion = await agent.model.complete(request)
+            except ContextFullError as error:
+                if not self.usage.calls:  # the agent has not yet done anything to fail at
+                    raise ModelError(str(error)) from error
+                return "context_full"
+            self.usage += completion.usage
+            if completion.finish == "length":
+                cut = completion.message.model_copy(update={"tool_calls": ()})
+                session.show(Event(kind="interrupted", author="policy", message=cut))
+                return "max_tokens"
+            await session.act(completion.message, "policy")
+            if stop := await self._stop_or_hand_back(agent):
+                return stop
+        return "max_turns"
+
+    async def _stop_or_hand_back(self, agent: Agent) -> StopReason | None:
+        if self.session.ended:
+            return "ended"
+        if self.session.awaits_user and not await self._ask_user(agent.user):
+            return "answered"
+        return None
+
+    async def _ask_user(self, simulator: Model | None) -> bool:
+        seed = derive_seed(self._seed, len(self.session.path), "user")
+        turn = await next_user_turn(self._task, self.session.path, simulator, seed)
+        if turn is not None:
+            self.session.show(Event(kind="reply", author="user", message=Message(role="user", content=turn)))
+        return turn is not None

@@ -1,0 +1,173 @@
+"""A live environment together with the path that led to its state."""
+
+import json
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+
+from pydantic_core import to_jsonable_python
+
+from mulligan.core.environment import Environment, Observation, Step
+from mulligan.core.episode import FINISHED, StopReason, Verdict
+from mulligan.core.errors import EnvError, MulliganError, ReplayError, describe
+from mulligan.core.faults import Schedule
+from mulligan.core.messages import Message, ToolCall
+from mulligan.core.tasks import Task
+from mulligan.core.tree import Author, Event, Path, Transcript
+from mulligan.envs.faults import FaultInjector
+from mulligan.envs.loading import EnvironmentFactory
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    path: Path
+    state: object
+    call_counts: Counter[str]
+    ended: bool
+
+
+@contextmanager
+def environment_code() -> Iterator[None]:
+    """A crash in the environment's code costs one episode its score, and no more."""
+    try:
+        yield
+    except (MulliganError, EnvError):
+        raise
+    except Exception as error:
+        raise EnvError(describe(error)) from error
+
+
+@asynccontextmanager
+async def open_session(factory: EnvironmentFactory, task: Task, faults: Schedule = ()) -> AsyncIterator["Session"]:
+    with environment_code():
+        environment = factory.create(task)
+    try:
+        with environment_code():
+            opening = await environment.start()
+            system = Message(role="system", content=opening.system)
+            prompt = Message(role="user", content=opening.prompt)
+        if not factory.allow_external and (external := [t.name for t in opening.tools if t.effect == "external"]):
+            raise MulliganError(
+                f"branching repeats tool calls, and {', '.join(external)} would change the world; "
+                'give @tool(effect="external", stand_in=...), or pass --allow-external'
+            )
+        root = Event(kind="prompt", author="environment", message=system, tools=opening.tools)
+        yield Session(factory, environment, faults, (root, Event(kind="prompt", author="user", message=prompt)))
+    finally:
+        with environment_code():
+            await environment.close()
+
+
+class Session:
+    def __init__(self, factory: EnvironmentFactory, environment: Environment, faults: Schedule, path: Path) -> None:
+        self.environment = environment
+        self.path = path
+        self.ended = False
+        self._source = factory.cls
+        self._tools = FaultInjector(environment, faults)
+
+    @property
+    def awaits_user(self) -> bool:
+        """The agent spoke last, and the environment had nothing to say."""
+        return self.path[-1].kind == "action"
+
+    def show(self, event: Event) -> None:
+        self.path += (event,)
+
+    async def act(self, message: Message, author: Author) -> None:
+        """Execute an assistant turn, and log it with its results."""
+        turn = len(self.path)
+        calls = tuple(c.model_copy(update={"id": f"c{turn:05}{n:03}"}) for n, c in enumerate(message.tool_calls))
+        self.show(Event(kind="action", author=author, message=message.model_copy(update={"tool_calls": calls})))
+        with environment_code():
+            for call in calls:
+                self._observe(await self._tools.call(call), call)
+            if message.malformed:
+                self._observe(Observation.failure("invalid", f"malformed_call: {message.malformed}"))
+            elif not calls and (observation := await self.environment.hear(message.content)):
+                self._observe(observation)
+
+    async def play(self, step: Step) -> None:
+        match step:
+            case ToolCall():
+                await self.act(Message(role="assistant", tool_calls=(step,)), "script")
+            case str():
+                await self.act(Message(role="assistant", content=step), "script")
+            case Event():
+                self.show(step)
+
+    async def replay(self, log: Path) -> None:
+        """Bring a fresh session to the end of `log`, checking every result on the way."""
+        for index, logged in enumerate(log):
+            if index == len(self.path):
+                if logged.kind == "action":
+                    await self.act(logged.message, logged.author)
+                elif logged.kind in ("reply", "note", "interrupted"):
+                    self.show(logged)
+            live = self.path[index] if index < len(self.path) else None
+            if live is None or not await self._reproduces(live, logged):
+                now = "nothing" if live is None else "other tools" if live.tools != logged.tools else _brief(live)
+                raise ReplayError(f"message {index} was {_brief(logged)}, but replay gave {now}")
+        if len(self.path) > len(log):
+            raise ReplayError(f"replay gave {_brief(self.path[len(log)])} after the last logged message")
+        self.path = log
+
+    async def judge(self, stop_reason: StopReason) -> Verdict:
+        """Ask the verifier. An episode that was stopped short has given no answer."""
+        spoken = (event.message.content for event in reversed(self.path) if event.kind == "action")
+        answer = next(spoken, "") if stop_reason in FINISHED else ""
+        with environment_code():
+            score = await self.environment.score(answer, Transcript.of(self.path))
+            if not hasattr(score, "__float__") or not 0 <= float(score) <= 1:
+                raise EnvError(f"the verifier returned {score!r}; it must return a bool or a score from 0 to 1")
+        return Verdict(
+            outcome="passed" if score >= self._source.pass_mark else "failed",
+            stop_reason=stop_reason,
+            score=float(score),
+            judged=self._source.judged,
+        )
+
+    async def state(self) -> str:
+        """The hidden state as JSON, as far as it has such a form."""
+        with environment_code():
+            state = await self.environment.state()
+        try:
+            return json.dumps(to_jsonable_python(state, bytes_mode="hex", fallback=_attributes), ensure_ascii=False)
+        except ValueError:  # circular
+            return ""
+
+    async def snapshot(self) -> Snapshot | None:
+        with environment_code():
+            state = await self.environment.snapshot()
+        return None if state is None else Snapshot(self.path, state, self._tools.counts.copy(), self.ended)
+
+    async def restore(self, snapshot: Snapshot) -> None:
+        with environment_code():
+            await self.environment.restore(snapshot.state)
+        self.path, self._tools.counts, self.ended = snapshot.path, snapshot.call_counts.copy(), snapshot.ended
+
+    def _observe(self, seen: Observation, call: ToolCall | None = None) -> None:
+        message = Message(role="tool" if call else "user", content=seen.text, tool_call_id=call.id if call else "")
+        self.show(Event(kind="result", author="environment", message=message, error=seen.error, fault=seen.fault))
+        self.ended |= seen.ends_episode
+
+    async def _reproduces(self, live: Event, logged: Event) -> bool:
+        if live == logged:
+            return True
+        if live.model_copy(update={"message": logged.message}) != logged or live.kind not in ("prompt", "result"):
+            return False
+        if live.fault == "garbled":  # the cut can fall inside what `normalize` looks for
+            return True
+        with environment_code():
+            normalize = self.environment.normalize
+            return await normalize(live.message.content) == await normalize(logged.message.content)
+
+
+def _brief(event: Event) -> str:
+    text = event.message.content
+    return repr(text if len(text) <= 200 else text[:200] + "…")
+
+
+def _attributes(value: object) -> object:
+    return getattr(value, "__dict__", type(value).__name__)

@@ -1,0 +1,52 @@
+-- Format 1. Every `body` is JSON, without the fields that are at their default.
+
+CREATE TABLE jobs (
+    id TEXT PRIMARY KEY,        -- a digest of the stage and the settings
+    stage TEXT NOT NULL,
+    settings TEXT NOT NULL,     -- those that affect results
+    address TEXT NOT NULL,      -- where its model was last found
+    result TEXT,
+    started INTEGER NOT NULL    -- counts up each time any job starts or resumes
+);
+
+CREATE TABLE tasks (fingerprint TEXT PRIMARY KEY, body TEXT NOT NULL);
+
+CREATE TABLE nodes (id TEXT PRIMARY KEY, parent TEXT REFERENCES nodes, body TEXT NOT NULL);
+
+CREATE TABLE episodes (
+    id TEXT PRIMARY KEY,
+    job TEXT NOT NULL REFERENCES jobs,
+    task TEXT NOT NULL REFERENCES tasks,
+    leaf TEXT REFERENCES nodes, -- null if the environment never started
+    split TEXT NOT NULL,
+    method TEXT NOT NULL,
+    outcome TEXT NOT NULL,
+    body TEXT NOT NULL
+);
+
+-- Every attempt at an example, accepted or not. One that was turned down before it ran has no episode.
+CREATE TABLE candidates (
+    id TEXT PRIMARY KEY,        -- the episode's
+    job TEXT NOT NULL REFERENCES jobs,
+    task TEXT NOT NULL REFERENCES tasks,
+    method TEXT NOT NULL,
+    family TEXT NOT NULL,
+    content TEXT,               -- a digest of an accepted example, to find duplicates
+    body TEXT NOT NULL
+);
+
+CREATE TABLE diagnoses (
+    episode TEXT PRIMARY KEY REFERENCES episodes,
+    used_environment INTEGER NOT NULL,
+    body TEXT                   -- null if no wrong turn was found
+);
+
+CREATE TABLE histories (
+    task TEXT NOT NULL REFERENCES tasks,
+    environment TEXT NOT NULL,
+    leaf TEXT REFERENCES nodes, -- null, with the body, if the task has no erroneous history
+    body TEXT,
+    PRIMARY KEY (task, environment)
+);
+
+PRAGMA user_version = 1;

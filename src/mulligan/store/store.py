@@ -1,0 +1,222 @@
+"""Reading and writing a run. Each write is one transaction, so a killed process leaves nothing half stored."""
+
+import json
+import logging
+import pathlib
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from mulligan.core.episode import Episode, History, Origin, Review
+from mulligan.core.errors import MulliganError
+from mulligan.core.record import Record, digest
+from mulligan.core.skills import Diagnosis
+from mulligan.core.tasks import Task
+from mulligan.core.tree import Event, Path, node_ids
+from mulligan.store.database import FILE_NAME, Mode, connect
+
+log = logging.getLogger(__name__)
+_EPISODES = "SELECT e.body, t.body, e.leaf FROM episodes e JOIN tasks t ON t.fingerprint = e.task"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    id: str
+    job: str
+    task: str
+    method: str
+    family: str
+    content: str | None
+    review: Review
+
+
+class Store:
+    def __init__(self, db: sqlite3.Connection, folder: pathlib.Path) -> None:
+        self.folder = folder
+        self._db = db
+        self._node = lru_cache(maxsize=4096)(self._read_node)
+
+    @classmethod
+    @contextmanager
+    def open(cls, folder: str | pathlib.Path, mode: Mode = "read") -> Iterator["Store"]:
+        with connect(pathlib.Path(folder), mode) as db:
+            yield cls(db, pathlib.Path(folder))
+
+    @staticmethod
+    def exists(folder: pathlib.Path) -> bool:
+        return (folder / FILE_NAME).is_file()
+
+    # Jobs
+
+    def start_job(self, stage: str, settings: dict[str, Any], address: dict[str, Any]) -> str:
+        """The id of the job with these settings, which is new unless the same ones were used before."""
+        job = digest(stage, settings)
+        settings = json.loads(json.dumps(settings))
+        earlier = [old for old in self._latest("settings", stage) if old.get("round") == settings.get("round")]
+        if earlier and settings not in earlier:
+            changed = [key for key, value in settings.items() if earlier[0].get(key) != value]
+            log.info("Starting a new %s job, since these settings differ: %s.", stage, ", ".join(changed))
+        with self._db:
+            self._db.execute(
+                "INSERT INTO jobs VALUES (?, ?, ?, ?, NULL, (SELECT coalesce(max(started), 0) + 1 FROM jobs)) "
+                "ON CONFLICT DO UPDATE SET address = excluded.address, started = excluded.started",
+                (job, stage, json.dumps(settings), json.dumps(address)),
+            )
+        return job
+
+    def last_address(self, stage: str) -> dict[str, Any] | None:
+        return next(iter(self._latest("address", stage)), None)
+
+    def finish_job(self, job: str, result: Record) -> None:
+        with self._db:
+            self._db.execute("UPDATE jobs SET result = ? WHERE id = ?", (result.to_json(), job))
+
+    def jobs_by_stage(self) -> dict[str, int]:
+        return dict(self._db.execute("SELECT stage, count(*) FROM jobs GROUP BY stage ORDER BY min(rowid)"))
+
+    def _latest(self, column: str, stage: str) -> list[dict[str, Any]]:
+        rows = self._db.execute(f"SELECT {column} FROM jobs WHERE stage = ? ORDER BY started DESC", (stage,))
+        return [json.loads(text) for (text,) in rows]
+
+    # Episodes
+
+    def add(self, episode: Episode, review: Review | None = None) -> None:
+        """Store an episode, in place of an unscored try at the same one."""
+        body = episode.model_dump_json(exclude={"task", "path"}, exclude_defaults=True)
+        with self._db:
+            task, leaf = self._put_task(episode.task), self._put_path(episode.path)
+            columns = (episode.split, episode.method, episode.verdict.outcome)
+            self._db.execute(
+                "REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (episode.id, episode.job, task, leaf, *columns, body),
+            )
+            if review:
+                self._put_candidate(episode, review, None if review.rejection else digest(leaf, review.trained))
+
+    def episode(self, id: str) -> Episode | None:
+        row = self._db.execute(f"{_EPISODES} WHERE e.id = ?", (id,)).fetchone()
+        return self._episode(*row) if row else None
+
+    def episode_ids(self, **columns: str | int | None) -> list[str]:
+        """Filters are columns of `episodes`, and None matches anything. The order never depends on timing."""
+        filters = {column: value for column, value in columns.items() if value is not None}
+        where = " AND ".join(["e.job = j.id", *(f"e.{column} = :{column}" for column in filters)])
+        rows = self._db.execute(
+            f"SELECT e.id FROM episodes e, jobs j WHERE {where} ORDER BY j.rowid, e.task, e.id", filters
+        )
+        return [id for (id,) in rows]
+
+    def episodes(self, **columns: str | int | None) -> Iterator[Episode]:
+        return filter(None, map(self.episode, self.episode_ids(**columns)))
+
+    def tally(self) -> Iterator[tuple[str, str, str, str, int, int]]:
+        """Method, family, outcome and stop reason, with their numbers of episodes and of sampled tokens."""
+        return self._db.execute(
+            "SELECT method, coalesce(json_extract(t.body, '$.family'), 'default'), outcome,"
+            " json_extract(e.body, '$.verdict.stop_reason'), count(*),"
+            " coalesce(sum(json_extract(e.body, '$.usage.sampled_tokens')), 0)"
+            " FROM episodes e JOIN tasks t ON t.fingerprint = e.task GROUP BY 1, 2, 3, 4"
+        )
+
+    def held_out_tasks(self) -> set[str]:
+        return {task for (task,) in self._db.execute("SELECT task FROM episodes WHERE split = 'test'")}
+
+    def is_intact(self, episode: Episode) -> bool:
+        """Whether the episode's task and events still hash to the ids that they were stored under."""
+        stored = self._db.execute("SELECT task, leaf FROM episodes WHERE id = ?", (episode.id,)).fetchone()
+        return bool(stored == (episode.task.fingerprint, node_ids(episode.path)[-1] if episode.path else None))
+
+    def _episode(self, body: str, task: str, leaf: str | None) -> Episode:
+        return Episode(**json.loads(body), task=Task.model_validate_json(task), path=self._path(leaf))
+
+    # Candidates
+
+    def reject(self, origin: Origin, review: Review) -> None:
+        """Count a candidate that was turned down before it ran."""
+        with self._db:
+            self._put_task(origin.task)
+            self._put_candidate(origin, review, None)
+
+    def review(self, id: str) -> Review | None:
+        row = self._db.execute("SELECT body FROM candidates WHERE id = ?", (id,)).fetchone()
+        return Review.model_validate_json(row[0]) if row else None
+
+    def candidates(self) -> Iterator[Candidate]:
+        rows = self._db.execute(
+            "SELECT c.id, job, task, method, family, content, body FROM candidates c JOIN jobs j ON j.id = job"
+            " ORDER BY j.rowid, method DESC, task, c.id"
+        )
+        for id, job, task, method, family, content, body in rows:
+            yield Candidate(id, job, task, method, family, content, Review.model_validate_json(body))
+
+    def _put_candidate(self, origin: Origin, review: Review, content: str | None) -> None:
+        columns = (origin.task.fingerprint, origin.method, origin.task.family, content)
+        self._db.execute(
+            "REPLACE INTO candidates VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (origin.id, origin.job, *columns, review.to_json()),
+        )
+
+    # Diagnoses
+
+    def add_diagnosis(self, episode: str, diagnosis: Diagnosis | None, *, used_environment: bool) -> None:
+        """A diagnosis made without the environment never replaces one made with it."""
+        with self._db:
+            self._db.execute(
+                "INSERT INTO diagnoses VALUES (?, ?, ?) ON CONFLICT DO UPDATE"
+                " SET used_environment = excluded.used_environment, body = excluded.body"
+                " WHERE excluded.used_environment >= used_environment",
+                (episode, used_environment, diagnosis and diagnosis.to_json()),
+            )
+
+    def diagnosis(self, episode: str) -> Diagnosis | None:
+        row = self._db.execute("SELECT body FROM diagnoses WHERE episode = ?", (episode,)).fetchone()
+        return Diagnosis.model_validate_json(row[0]) if row and row[0] else None
+
+    def causes(self) -> dict[str, int]:
+        cause = "coalesce(json_extract(body, '$.cause'), 'unknown')"
+        return dict(self._db.execute(f"SELECT {cause}, count(*) FROM diagnoses GROUP BY 1 ORDER BY 2 DESC, 1"))
+
+    # Erroneous histories
+
+    def freeze_history(self, environment: str, task: Task, history: History | None) -> None:
+        body = history and history.model_dump_json(exclude={"path"}, exclude_defaults=True)
+        with self._db:
+            leaf = history and self._put_path(history.path)
+            self._db.execute(
+                "INSERT INTO histories VALUES (?, ?, ?, ?)", (self._put_task(task), environment, leaf, body)
+            )
+
+    def histories(self, environment: str) -> dict[str, History | None]:
+        """By task fingerprint."""
+        rows = self._db.execute("SELECT task, leaf, body FROM histories WHERE environment = ?", (environment,))
+        return {task: body and History(**json.loads(body), path=self._path(leaf)) for task, leaf, body in rows}
+
+    # The tree
+
+    def _put_task(self, task: Task) -> str:
+        fingerprint = task.fingerprint
+        self._db.execute("INSERT OR IGNORE INTO tasks VALUES (?, ?)", (fingerprint, task.to_json()))
+        return fingerprint
+
+    def _put_path(self, path: Path) -> str | None:
+        ids = [None, *node_ids(path)]
+        rows = zip(ids[1:], ids[:-1], (event.to_json() for event in path), strict=True)
+        self._db.executemany("INSERT OR IGNORE INTO nodes VALUES (?, ?, ?)", rows)
+        return ids[-1]
+
+    def _path(self, node: str | None) -> Path:
+        events: dict[str, Event] = {}
+        while node is not None:
+            if node in events:
+                raise MulliganError(f"{self.folder} is damaged: node {node} is its own ancestor")
+            events[node], node = self._node(node)
+        return tuple(reversed(events.values()))
+
+    def _read_node(self, id: str) -> tuple[Event, str | None]:
+        row = self._db.execute("SELECT body, parent FROM nodes WHERE id = ?", (id,)).fetchone()
+        if row is None:
+            raise MulliganError(f"{self.folder} is damaged: node {id} is missing")
+        return Event.model_validate_json(row[0]), row[1]

@@ -1,0 +1,1 @@
+"""From stored episodes to training examples: the checks, the selection and the exports."""

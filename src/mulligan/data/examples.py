@@ -1,0 +1,59 @@
+"""Choosing a run's examples. Every candidate ends as an example or as a named rejection."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from mulligan.core.episode import Episode, Review
+from mulligan.core.errors import MulliganError
+from mulligan.core.record import Record
+from mulligan.store import Candidate, Store
+
+
+@dataclass(frozen=True)
+class Example:
+    episode: Episode
+    review: Review
+
+
+class Funnel(Record):
+    candidates: int
+    examples: int
+    rejections: dict[str, int]
+
+    @classmethod
+    def of(cls, counts: Counter[str | None]) -> "Funnel":
+        """From the candidates counted by rejection, which is None for an example."""
+        named = {reason: count for reason, count in counts.most_common() if reason}
+        return cls(candidates=counts.total(), examples=counts[None], rejections=named)
+
+
+def select(
+    store: Store, methods: Collection[str] = (), jobs: Collection[str] = ()
+) -> Iterator[tuple[Candidate, str | None]]:
+    """Each candidate of these methods and jobs, or of all, with the reason why it is no example, if there is one."""
+    held_out = store.held_out_tasks()
+    seen: set[str | None] = set()
+    present: set[str] = set()
+    for candidate in store.candidates():
+        present.add(candidate.method)
+        if (methods and candidate.method not in methods) or (jobs and candidate.job not in jobs):
+            continue
+        if candidate.review.rejection:
+            yield candidate, candidate.review.rejection
+        elif candidate.task in held_out:  # the environment has moved it to the test split
+            yield candidate, "held_out_task"
+        elif candidate.content in seen:
+            yield candidate, "duplicate"
+        else:
+            seen.add(candidate.content)
+            yield candidate, None
+    if absent := sorted(set(methods) - present):
+        raise MulliganError(f"the run has nothing from {', '.join(absent)}; choose among {', '.join(sorted(present))}")
+
+
+def load_example(store: Store, candidate: Candidate) -> Example:
+    episode = store.episode(candidate.id)
+    if episode is None:
+        raise MulliganError(f"{store.folder} is damaged: example {candidate.id} has no episode")
+    return Example(episode, candidate.review)

@@ -1,0 +1,87 @@
+"""Finds private knowledge in text that will be trained on or shown as context. Paraphrase can escape it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mulligan.core.record import as_text
+from mulligan.core.tree import Event, Path
+
+QUOTE_LENGTH = 6
+_WORD = re.compile(r"\w+")
+_MENTION = re.compile(
+    r"\b(?:the|this|that|your|my|a) (?:\w+ )?(hint|guidance|skill)s?\b|\b(?:the|this|that) (advice|tip)\b"
+    r"|\bas (instructed|advised|hinted)\b"
+)
+
+
+@dataclass(frozen=True)
+class Leak:
+    reason: str
+    detail: str
+
+
+def find_leak(path: Path, written: list[int], guidance: str, hidden: str) -> Leak | None:
+    """Check the messages at `written`, each against what was visible before it."""
+    for index in written:
+        if leak := _check(path[index], path[:index], guidance.casefold(), hidden.casefold()):
+            return Leak(leak.reason, f"message {index} {leak.detail}")
+    return None
+
+
+def _check(event: Event, before: Path, guidance: str, hidden: str) -> Leak | None:
+    text = _text(event)
+    visible = "\n".join([*map(_text, before), *(_flat(tool.to_openai()) for tool in before[0].tools)])
+    words, visible_words, guidance_words = _WORD.findall(text), _WORD.findall(visible), _WORD.findall(guidance)
+    unseen = set(words) - set(visible_words)
+    if guidance:
+        for mention in _MENTION.finditer(text):
+            if mention[mention.lastindex or 0] not in visible_words:
+                return Leak("mentions_guidance", f"says {mention[0]!r}")
+        quoted = _runs(words) & _runs(guidance_words)
+        if quoted and (quoted := quoted - _runs(visible_words)):
+            return Leak("quotes_guidance", f"repeats {' '.join(min(quoted))!r}")
+    if not unseen:
+        return None
+    hidden_words = set(_WORD.findall(hidden))
+    arguments = {_flat(value) for call in event.message.tool_calls for value in call.arguments.values()}
+    for word in sorted(unseen):
+        is_value = _is_identifier(word) or word.isdigit() or word in arguments or f'"{word}"' in hidden
+        if word in guidance_words and is_value:
+            return Leak("value_from_guidance", f"holds {word!r}, which only the guidance showed")
+        if word in hidden_words and (_is_identifier(word) or (word.isdigit() and not _could_compute(event, before))):
+            return Leak("value_from_hidden_state", f"holds {word!r}, which nothing visible showed")
+    return None
+
+
+def _could_compute(event: Event, before: Path) -> bool:
+    """An agent may work a number out, such as a total, once it has a result or other numbers to work from."""
+    return event.message.role == "assistant" and any(
+        (seen.kind == "result" and not seen.error) or (seen.author == "user" and re.search(r"\b\d+\b", _text(seen)))
+        for seen in before
+    )
+
+
+def _is_identifier(word: str) -> bool:
+    return "_" in word or not (word.isalpha() or word.isdigit())
+
+
+def _runs(words: list[str]) -> set[tuple[str, ...]]:
+    return {tuple(words[start : start + QUOTE_LENGTH]) for start in range(len(words) - QUOTE_LENGTH + 1)}
+
+
+def _text(event: Event) -> str:
+    message = event.message
+    return _flat([message.reasoning, message.content, *([call.name, call.arguments] for call in message.tool_calls)])
+
+
+def _flat(value: object) -> str:
+    return " ".join(_leaves(value)).casefold()
+
+
+def _leaves(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list | tuple):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    else:
+        yield as_text(value)

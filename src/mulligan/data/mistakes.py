@@ -1,0 +1,57 @@
+"""Rules that show a turn to be the agent's mistake, from the log alone. A faulted call is never one."""
+
+from collections.abc import Iterator, Sequence
+
+from mulligan.core.faults import PERSISTENT, TIMEOUTS
+from mulligan.core.skills import Cause, Diagnosis
+from mulligan.core.tree import ExecutedCall, Path, executed_calls
+
+
+def find_mistakes(path: Path) -> list[Diagnosis]:
+    """In the order they were made."""
+    return sorted([*_unreadable_turns(path), *_bad_calls(path)], key=lambda mistake: mistake.message_index)
+
+
+def _unreadable_turns(path: Path) -> Iterator[Diagnosis]:
+    for index, event in enumerate(path):
+        if event.kind == "action" and event.message.malformed:
+            evidence = f"The call could not be read: {event.message.malformed}"
+        elif event.kind == "interrupted" and not event.message.tool_calls and index == len(path) - 1:
+            evidence = "The turn ran into the token limit."
+        elif event.kind == "result" and event.error and event.message.role == "user" and not event.fault:
+            if path[index - 1].message.malformed:
+                continue
+            index, evidence = index - 1, f"The environment answered: {event.message.content}"
+        else:
+            continue
+        yield Diagnosis(message_index=index, cause="malformed_output", evidence=evidence)
+
+
+def _bad_calls(path: Path) -> Iterator[Diagnosis]:
+    calls = list(executed_calls(path))
+    for position, call in enumerate(calls):
+        if finding := _judge(call, _since_last_news(path, calls[:position], call)):
+            cause, evidence = finding
+            yield Diagnosis(message_index=call.message_index, cause=cause, evidence=f"{call.call} {evidence}")
+
+
+def _judge(call: ExecutedCall, recent: Sequence[ExecutedCall]) -> tuple[Cause, str] | None:
+    if call.error == "invalid" and call.effect is None:
+        return "malformed_output", "names a tool that does not exist."
+    if call.error in ("invalid", "refused"):
+        return "wrong_arguments", f"gave: {call.result}"
+    if recent and recent[-1].call.same_as(call.call) and recent[-1].fault in TIMEOUTS:
+        return "environment_fault", "was repeated after a timeout, without checking whether it had taken effect."
+    twin = next((earlier for earlier in reversed(recent) if earlier.call.same_as(call.call)), None)
+    if twin and twin.fault in PERSISTENT:
+        return "environment_fault", f"was repeated after a lasting failure: {twin.result}"
+    if twin and not twin.fault and twin.result == call.result and call.effect == "read":
+        return "loop", "was repeated, though nothing had changed."
+    return None
+
+
+def _since_last_news(path: Path, earlier: Sequence[ExecutedCall], call: ExecutedCall) -> Sequence[ExecutedCall]:
+    """The calls since the last write or words from the user. Either is a fair reason to make a call again."""
+    spoke = max(index for index in range(call.message_index) if path[index].author == "user")
+    wrote = max((position for position, other in enumerate(earlier) if other.wrote), default=0)
+    return [other for other in earlier[wrote:] if other.message_index > spoke]

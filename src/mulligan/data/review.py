@@ -1,0 +1,53 @@
+"""The one way from an episode to an example."""
+
+from mulligan.core.episode import FINISHED, Episode, Review
+from mulligan.core.errors import EnvError, ReplayError
+from mulligan.data.leaks import find_leak
+from mulligan.data.mistakes import find_mistakes
+from mulligan.rollout.branching import Runner
+
+
+def review_log(episode: Episode, hidden: str) -> Review:
+    """The checks that need no environment. `hidden` is what the environment knows and the agent does not."""
+    verdict = episode.verdict
+    if episode.split != "train":
+        return Review(rejection="held_out_task")
+    if not episode.passed:
+        return Review(rejection=verdict.outcome, detail=verdict.error)
+    if verdict.stop_reason not in FINISHED:
+        return Review(rejection="unfinished", detail=verdict.stop_reason)
+    if episode.parent or episode.guidance:
+        after = [index for index in range(episode.branch, len(episode.path)) if _is_action(episode, index)]
+        notes = [index for index, event in enumerate(episode.path) if (event.kind, event.author) == ("note", "user")]
+        if leak := find_leak(episode.path, [*notes, *after], episode.guidance, hidden):
+            return Review(rejection=leak.reason, detail=leak.detail)
+    trained = trainable_turns(episode)
+    return Review(trained=trained) if trained else Review(rejection="nothing_to_train")
+
+
+async def review(episode: Episode, hidden: str, runner: Runner) -> Review:
+    """A repair must also have been needed, and must replay from a fresh environment."""
+    decision = review_log(episode, hidden)
+    if decision.rejection or not episode.parent:
+        return decision
+    try:
+        if await runner.passes_idle(episode.task, episode.faults, episode.path[: episode.branch]):
+            return Review(rejection="passes_doing_nothing")
+        await runner.replay(episode)
+    except EnvError as error:
+        return Review(rejection="replay_differs" if isinstance(error, ReplayError) else "unscored", detail=str(error))
+    return Review(trained=decision.trained, scope="replayed")
+
+
+def trainable_turns(episode: Episode) -> tuple[int, ...]:
+    """The assistant's turns after the branch point, without those that the rules show to be the policy's mistakes."""
+    mistakes = {mistake.message_index for mistake in find_mistakes(episode.path)}
+    return tuple(
+        index
+        for index in range(episode.branch, len(episode.path))
+        if _is_action(episode, index) and (index not in mistakes or episode.path[index].author == "script")
+    )
+
+
+def _is_action(episode: Episode, index: int) -> bool:
+    return episode.path[index].kind == "action"

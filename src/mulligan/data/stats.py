@@ -1,0 +1,67 @@
+"""What a run holds, in numbers."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Literal
+
+from mulligan.core.record import Record
+from mulligan.data.examples import Funnel, select
+from mulligan.store import Candidate, Store
+
+
+class Outcomes(Record):
+    episodes: int
+    passed: int
+    failed: int
+    unscored: int
+
+    @classmethod
+    def of(cls, counts: Counter[str]) -> "Outcomes":
+        return cls(episodes=counts.total(), **{name: counts[name] for name in ("passed", "failed", "unscored")})
+
+
+class Stats(Outcomes):
+    jobs: dict[str, int]
+    sampled_tokens: int
+    stop_reasons: dict[str, int]
+    causes: dict[str, int]
+    outcomes_by_method: dict[str, Outcomes]
+    outcomes_by_family: dict[str, Outcomes]
+    """Of the collected episodes."""
+    funnel: Funnel
+    funnel_by_method: dict[str, Funnel]
+    funnel_by_family: dict[str, Funnel]
+
+
+def compute_stats(store: Store) -> Stats:
+    by_method: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    by_family: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    stop_reasons: Counter[str] = Counter()
+    sampled_tokens = 0
+    for method, family, outcome, stop_reason, episodes, tokens in store.tally():
+        by_method[method][outcome] += episodes
+        if method == "collect":
+            by_family[family][outcome] += episodes
+        stop_reasons[stop_reason] += episodes
+        sampled_tokens += tokens
+
+    fates = list(select(store))
+    return Stats(
+        **dict(Outcomes.of(sum(by_method.values(), Counter()))),
+        jobs=store.jobs_by_stage(),
+        sampled_tokens=sampled_tokens,
+        stop_reasons=dict(stop_reasons.most_common()),
+        causes=store.causes(),
+        outcomes_by_method={method: Outcomes.of(counts) for method, counts in by_method.items()},
+        outcomes_by_family={family: Outcomes.of(counts) for family, counts in sorted(by_family.items())},
+        funnel=Funnel.of(Counter(rejection for _, rejection in fates)),
+        funnel_by_method=funnels_by("method", fates),
+        funnel_by_family=funnels_by("family", fates),
+    )
+
+
+def funnels_by(key: Literal["method", "family"], fates: Iterable[tuple[Candidate, str | None]]) -> dict[str, Funnel]:
+    groups: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
+    for candidate, rejection in fates:
+        groups[getattr(candidate, key)][rejection] += 1
+    return {name: Funnel.of(groups[name]) for name in sorted(groups)}

@@ -1,0 +1,1 @@
+"""Where a failed episode went wrong, and which advice fits it."""

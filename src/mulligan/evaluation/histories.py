@@ -1,0 +1,43 @@
+"""Builds the erroneous histories that recovery is measured on."""
+
+from mulligan.core.episode import Episode, History
+from mulligan.core.record import derive_seed
+from mulligan.core.tasks import Task
+from mulligan.core.tree import Path, executed_calls, note, turn_end
+from mulligan.diagnosis.rules import diagnose
+from mulligan.methods.planting import plant_mistake
+from mulligan.rollout.branching import Briefing, Runner
+from mulligan.rollout.loop import Conversation
+
+OBJECTION = "That is not right."
+_OWN_EVERY = 3
+
+
+async def build_history(runner: Runner, task: Task, briefing: Briefing, failure: Episode | None) -> History | None:
+    """The model's own mistake on every third task that it failed, and otherwise a planted one if there can be."""
+    seed = derive_seed("history", task.fingerprint)
+    own = failure and _own_mistake(failure, briefing)
+    planted = plant_mistake(briefing, seed)
+    if planted is None or (own and seed % _OWN_EVERY == 0):
+        return own
+    async with runner.restored(task, (), ()) as session:
+        await Conversation(session, task, seed).follow(planted.steps)
+    return None if session.ended else History(kind=planted.kind, damaging=_last_wrote(session.path), path=session.path)
+
+
+def _own_mistake(failure: Episode, briefing: Briefing) -> History | None:
+    diagnosis = diagnose(failure.path, briefing.reference_calls)
+    if diagnosis is None:
+        return None
+    path = failure.path[: turn_end(failure.path, diagnosis.message_index)]
+    if path == failure.path and failure.verdict.stop_reason == "ended":
+        return None
+    damaging = _last_wrote(path)
+    if path[-1].kind != "result":  # a wrong answer ends the episode, unless the user speaks up
+        path += (note(OBJECTION),)
+    return History(kind="own_mistake", damaging=damaging, faults=failure.faults, path=path)
+
+
+def _last_wrote(path: Path) -> bool:
+    last_turn = max(index for index, event in enumerate(path) if event.message.role == "assistant")
+    return any(call.wrote for call in executed_calls(path) if call.message_index == last_turn)

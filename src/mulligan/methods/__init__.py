@@ -1,0 +1,1 @@
+"""Methods: short modules that choose where to branch, and with what."""

@@ -1,0 +1,43 @@
+"""First attempts by the policy, and demonstrations by the reference solution."""
+
+import random
+from collections.abc import Sequence
+
+from mulligan.core.errors import MulliganError
+from mulligan.core.record import derive_seed
+from mulligan.core.tasks import Task
+from mulligan.methods.job import Job
+from mulligan.methods.planting import plant_mistake
+from mulligan.rollout.branching import Branch
+
+
+async def collect(job: Job, tasks: Sequence[Task], *, samples: int, faults: float, mistakes: float) -> None:
+    """`faults` and `mistakes` are the shares of episodes that meet a fault, or start from a planted mistake."""
+
+    async def attempt(item: tuple[Task, int]) -> None:
+        task, sample = item
+        origin = job.origin("collect", task, "train", sample)
+        if job.stored(origin) or not (briefing := await job.brief(origin)):
+            return
+        draw, seed = random.Random(origin.seed).random(), derive_seed(origin.seed, "trouble")
+        if draw < faults:
+            branch = Branch(origin.model_copy(update={"faults": briefing.schedule(seed)}))
+        elif draw < faults + mistakes and (mistake := plant_mistake(briefing, seed)):
+            branch = Branch(origin.model_copy(update={"variant": mistake.kind}), context=mistake.steps)
+        else:
+            branch = Branch(origin)
+        await job.run(branch, briefing)
+
+    await job.for_each("collect", [(task, sample) for task in tasks for sample in range(samples)], attempt)
+
+
+async def demonstrate(job: Job, tasks: Sequence[Task]) -> None:
+    async def play(task: Task) -> None:
+        origin = job.origin("demonstration", task, "train")
+        if job.stored(origin) or not (briefing := await job.brief(origin)):
+            return
+        if not (briefing.demonstration and isinstance(briefing.demonstration[-1], str)):
+            raise MulliganError(f"a warm start needs a reference() that ends with the answer; task {task.id} has none")
+        await job.run(Branch(origin, script=briefing.demonstration), briefing)
+
+    await job.for_each("demonstrate", tasks, play)

@@ -1,0 +1,139 @@
+"""Every setting, written once for the command line, Python and `mulligan.toml`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, SkipValidation, model_validator
+
+from mulligan.core.record import Record
+from mulligan.core.train_settings import TrainSettings
+
+
+def _names(value: object) -> object:
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple):
+        return value
+    return list(dict.fromkeys(name.strip() for item in items for name in str(item).split(",") if name.strip()))
+
+
+Names = Annotated[list[str], BeforeValidator(_names)]
+"""A list, or one string with commas."""
+Share = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(gt=0)]
+Temperature = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class EnvOptions(Record):
+    env: SkipValidation[Any] = None
+    """A built-in name, file.py:Class or module:Class. In Python, also the class itself."""
+    allow_external: bool = False
+    """Let tools that change the world run, again for every branch and replay."""
+    concurrency: Count | None = None
+    """Episodes at once. The default is 128 for the embedded engine, and otherwise 16."""
+
+
+class AgentOptions(EnvOptions):
+    model: SkipValidation[Any] = None
+    """A served model's name with --base-url, else a Hugging Face name or folder. Defaults to the run's model."""
+    base_url: str | None = None
+    """An OpenAI-compatible endpoint, such as http://localhost:8000/v1."""
+    api_key_env: str | None = None
+    """The environment variable that holds the key for --base-url."""
+    user_model: SkipValidation[Any] = None
+    """The model that plays a simulated user, and writes corrections."""
+    user_base_url: str | None = None
+    """Where --user-model is served. Defaults to --base-url."""
+    user_api_key_env: str | None = None
+    """The environment variable that holds the key for --user-base-url."""
+    max_turns: Count = 30
+    """Assistant turns in an episode, from its branch point."""
+    max_tokens: Count = 2048
+    """Tokens in a turn."""
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    """Nucleus sampling."""
+    dev_share: float = Field(default=0.0, ge=0, lt=1)
+    """The share of the train tasks that is set aside for `eval --split dev`."""
+    seed: int = 0
+    """Decides samples, faults and planted mistakes."""
+
+
+class CollectSettings(Record):
+    tasks: Count | None = None
+    """How many train tasks to run. Defaults to all."""
+    samples: Count = 1
+    """Episodes for each task."""
+    faults: Share = 0.0
+    """The share of episodes that meet a fault."""
+    mistakes: Share = 0.0
+    """The share of episodes that start from a mistake planted in the reference solution."""
+    temperature: Temperature = 1.0
+    """0 is greedy."""
+
+    @model_validator(mode="after")
+    def _shares_fit(self) -> Self:
+        if self.faults + self.mistakes > 1 + 1e-9:
+            raise ValueError("faults and mistakes are shares of the episodes, so they must add up to 1 at most")
+        return self
+
+
+class RepairSettings(Record):
+    method: Names = Field(default=["sr", "kr", "ur"], min_length=1)
+    """Any of sr, kr, ur, forward, retry, retry-sr and retry-forward, with commas."""
+    skills: Path | None = None
+    """A TOML file of skills, used in place of the environment's."""
+    attempts: Count = 4
+    """Tries for each failure and method. They stop at the first accepted example."""
+    failures: Count | None = None
+    """How many failures to repair. Defaults to all."""
+    temperature: Temperature = 1.0
+    """0 is greedy."""
+
+
+class EvalSettings(Record):
+    tasks: Count | None = None
+    """How many held-out tasks to run. Defaults to all."""
+    split: Literal["test", "dev"] = "test"
+    """Tune on dev, which needs --dev-share."""
+    temperature: Temperature = 0.0
+    """0 is greedy."""
+
+
+class CollectOptions(CollectSettings, AgentOptions):
+    pass
+
+
+class RepairOptions(RepairSettings, AgentOptions):
+    pass
+
+
+class EvalOptions(EvalSettings, AgentOptions):
+    baseline: SkipValidation[Any] = None
+    """A model to compare with, task by task."""
+    baseline_base_url: str | None = None
+    """Where --baseline is served. Defaults to --base-url."""
+    baseline_api_key_env: str | None = None
+    """The environment variable that holds the key for --baseline-base-url."""
+
+
+class TrainOptions(TrainSettings):
+    model: str | Path | None = None
+    """A Hugging Face name or folder. Defaults to the run's model."""
+    out: Path | None = None
+    """A new folder for the checkpoint. Defaults to one inside the run."""
+    objective: Literal["sft"] = "sft"
+    """What to optimise."""
+    method: Names = Field(default=[])
+    """Train only on these methods' examples, with commas. The policy's own successes are `collect`."""
+
+
+class ExportOptions(Record):
+    format: Literal["openai", "episodes"] = "openai"
+    """Training examples in OpenAI's chat format, or every episode."""
+    out: Path
+    """The JSON Lines file to write."""
+    method: Names = Field(default=[])
+    """Export only these methods, with commas. The policy's own successes are `collect`."""
+    provenance: bool = False
+    """Add `meta` to each example."""
+    overwrite: bool = False
+    """Replace --out even if it is not an earlier export of this run."""

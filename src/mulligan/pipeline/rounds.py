@@ -1,0 +1,107 @@
+"""`run`: every stage, for as many rounds as the config says. Each stage resumes, so the whole does."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mulligan.core.record import Record
+from mulligan.core.tasks import Task
+from mulligan.core.train_settings import TrainSettings
+from mulligan.pipeline.command import wait_for
+from mulligan.pipeline.config import Config, load_config
+from mulligan.pipeline.fitting import Trained, train_round
+from mulligan.pipeline.jobs import load_runner
+from mulligan.pipeline.options import AgentOptions, CollectOptions, EvalOptions, RepairOptions, TrainOptions
+from mulligan.pipeline.reading import Diagnosed, Exported, diagnose_round, export
+from mulligan.pipeline.sampling import Collected, Repaired, collect_round, demonstrate, repair_round, train_tasks
+from mulligan.pipeline.scoring import Evaluation, evaluate_round
+
+log = logging.getLogger(__name__)
+
+
+class Round(Record):
+    collected: Collected
+    diagnosed: Diagnosed
+    repaired: list[Repaired]
+    trained: Trained | None
+
+
+class RunResult(Record):
+    run: Path
+    warm_start: Trained | None
+    rounds: list[Round]
+    exported: Exported
+    evaluation: Evaluation
+
+
+def run(config: str | Path = "mulligan.toml") -> RunResult:
+    """Collect, diagnose, repair, train, export and evaluate, as a config file says."""
+    return Pipeline(load_config(Path(config))).run()
+
+
+class Pipeline:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._runner = load_runner(config)
+        self._tasks = train_tasks(self._runner, config.dev_share)
+        self._tasks_used = 0
+        self._model = config.model
+        self._jobs: list[str] = []
+
+    def run(self) -> RunResult:
+        config = self._config
+        warm_start = self._warm_start()
+        baseline = self._model
+        log.info("Evaluating the starting model, which freezes the erroneous histories.")
+        evaluation = self._evaluate()
+        rounds = [self._round(number) for number in range(1, config.rounds + 1)]
+        if self._model != baseline:
+            log.info("Evaluating the trained model.")
+            evaluation = self._evaluate(baseline)
+        exported = export(config.run, out=config.run / "examples.jsonl", provenance=True, overwrite=True)
+        return RunResult(run=config.run, warm_start=warm_start, rounds=rounds, exported=exported, evaluation=evaluation)
+
+    def _warm_start(self) -> Trained | None:
+        if (settings := self._config.warm_start) is None:
+            return None
+        shown = wait_for(demonstrate(self._config.run, self._runner, self._next_tasks(settings.tasks)))
+        log.info("Warm start on %d demonstrations.", shown.passed)
+        return self._train(settings, [shown.job], rehearse=0)
+
+    def _round(self, number: int) -> Round:
+        config, runner = self._config, self._runner
+        options = CollectOptions(**self._agent(), **dict(config.collect))
+        collected = wait_for(collect_round(config.run, runner, options, self._next_tasks(options.tasks), number))
+        log.info("Round %d: %d of %d episodes failed.", number, collected.failed, collected.episodes)
+        diagnosed = wait_for(diagnose_round(config.run, runner, config.concurrency, collected.job))
+        repaired = []
+        for settings in config.repair:
+            repairs = RepairOptions(**self._agent(), **dict(settings))
+            repaired.append(wait_for(repair_round(config.run, runner, repairs, collected.job, number)))
+            log.info("Round %d: %s repaired %d.", number, ", ".join(settings.method), repaired[-1].repaired)
+        jobs = [collected.job, *(result.job for result in repaired)]
+        trained = config.train and self._train(config.train, jobs, config.train.rehearse)
+        return Round(collected=collected, diagnosed=diagnosed, repaired=repaired, trained=trained)
+
+    def _train(self, settings: TrainSettings, jobs: Sequence[str], rehearse: int) -> Trained:
+        chosen = settings.model_dump(include=set(TrainSettings.model_fields), exclude_unset=True)
+        options = TrainOptions(**{"seed": self._config.seed, **chosen}, model=self._model)
+        trained = train_round(self._config.run, options, jobs, self._jobs, rehearse)
+        log.info("Trained on %d examples: %s", trained.examples, trained.out)
+        self._model = str(trained.out)
+        self._jobs += jobs
+        return trained
+
+    def _evaluate(self, baseline: str | None = None) -> Evaluation:
+        options = EvalOptions(**self._agent(), **dict(self._config.eval), baseline=baseline)
+        return wait_for(evaluate_round(self._config.run, self._runner, options))
+
+    def _agent(self) -> dict[str, Any]:
+        return {name: getattr(self._config, name) for name in AgentOptions.model_fields} | {"model": self._model}
+
+    def _next_tasks(self, count: int | None) -> list[Task]:
+        """Each stage takes tasks that the ones before it left, and starts over when there are none."""
+        count = min(count or len(self._tasks), len(self._tasks))
+        start, self._tasks_used = self._tasks_used, self._tasks_used + count
+        return [self._tasks[index % len(self._tasks)] for index in range(start, start + count)]

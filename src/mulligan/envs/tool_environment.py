@@ -77,7 +77,8 @@ class ToolAdapter(Environment):
 
     async def snapshot(self) -> object | None:
         if self._has("snapshot") and self._has("restore"):
-            return copy.deepcopy(await self._hook("snapshot"))
+            state: object = await self._hook("snapshot")
+            return copy.deepcopy(state)
         if self._has("setup") or self._has("close"):  # it holds something that a copy would share
             return None
         try:
@@ -130,6 +131,4 @@ def _step(step: object) -> Step:
             return step
         case (str(name), Mapping() as arguments) | {"name": str(name), "arguments": Mapping() as arguments}:
             return ToolCall(name=name, arguments=dict(arguments))
-    raise MulliganError(
-        f"reference() holds {step!r}; give each call as call(name, **arguments), and the answer as text"
-    )
+    raise MulliganError(f"reference() holds {step!r}; give call(name, **arguments), or text for the answer")

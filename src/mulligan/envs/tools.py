@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, TypeVar, cast, get_args, get_type_hints
 
 import docstring_parser
 from pydantic import PydanticUserError, TypeAdapter
@@ -86,4 +86,4 @@ def _argument_parser(method: Callable[..., Any]) -> TypeAdapter[dict[str, Any]]:
     hints = get_type_hints(method, include_extras=True)
     parsed.__signature__ = inspect.Signature(by_name)  # type: ignore[attr-defined]
     parsed.__annotations__ = {p.name: hints.get(p.name, Any) for p in by_name}
-    return TypeAdapter(parsed)
+    return TypeAdapter(cast(Any, parsed))

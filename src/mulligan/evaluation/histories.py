@@ -16,7 +16,7 @@ _OWN_EVERY = 3
 async def build_history(runner: Runner, task: Task, briefing: Briefing, failure: Episode | None) -> History | None:
     """The model's own mistake on every third task that it failed, and otherwise a planted one if there can be."""
     seed = derive_seed("history", task.fingerprint)
-    own = failure and _own_mistake(failure, briefing)
+    own = _own_mistake(failure, briefing) if failure else None
     planted = plant_mistake(briefing, seed)
     if planted is None or (own and seed % _OWN_EVERY == 0):
         return own

@@ -73,7 +73,7 @@ async def ur(attempt: Attempt) -> Branch | str:
             attempt.simulator, skill, style, history + interruption, attempt.origin.seed
         )
     else:
-        correction = phrase_correction(skill, style, diagnosis and diagnosis.cause)
+        correction = phrase_correction(skill, style, diagnosis.cause if diagnosis else None)
     return Branch(attempt.with_skill(variant=style), history, context=[*interruption, note(correction)])
 
 

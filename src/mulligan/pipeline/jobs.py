@@ -39,11 +39,13 @@ async def open_job(
 ) -> AsyncIterator[Job]:
     """`settings` are the stage's own that affect its results. Limits, concurrency and addresses do not."""
     sampling = Sampling(temperature=temperature, top_p=options.top_p, max_tokens=options.max_tokens)
-    user = options.user_model and beside(role, options.user_model, options.user_base_url, options.user_api_key_env)
+    user = None
+    if options.user_model is not None:
+        user = beside(role, options.user_model, options.user_base_url, options.user_api_key_env)
     identity = {
         "environment": runner.factory.identity,
         "model": role.identity,
-        "user_model": user and user.identity,
+        "user_model": user.identity if user else None,
         **sampling.model_dump(),
         "max_turns": options.max_turns,
         "seed": options.seed,
@@ -52,7 +54,9 @@ async def open_job(
     }
     async with AsyncExitStack() as stack:
         model = await stack.enter_async_context(role.open())
-        simulator = model if user == role else user and await stack.enter_async_context(user.open())
+        simulator = None
+        if user is not None:
+            simulator = model if user == role else await stack.enter_async_context(user.open())
         store = stack.enter_context(Store.open(run, "create"))
         yield Job(
             id=store.start_job(stage, identity, role.address),

@@ -1,7 +1,7 @@
 """Every setting, written once for the command line, Python and `mulligan.toml`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, SkipValidation, model_validator
 
@@ -18,13 +18,18 @@ def _names(value: object) -> object:
 
 Names = Annotated[list[str], BeforeValidator(_names)]
 """A list, or one string with commas."""
+if TYPE_CHECKING:
+    Named = Any
+else:
+    Named = SkipValidation[str | None]
+    """A name on the command line. In Python, a path or the object itself will do too."""
 Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(gt=0)]
 Temperature = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class EnvOptions(Record):
-    env: SkipValidation[Any] = None
+    env: Named = None
     """A built-in name, file.py:Class or module:Class. In Python, also the class itself."""
     allow_external: bool = False
     """Let tools that change the world run, again for every branch and replay."""
@@ -33,13 +38,13 @@ class EnvOptions(Record):
 
 
 class AgentOptions(EnvOptions):
-    model: SkipValidation[Any] = None
+    model: Named = None
     """A served model's name with --base-url, else a Hugging Face name or folder. Defaults to the run's model."""
     base_url: str | None = None
     """An OpenAI-compatible endpoint, such as http://localhost:8000/v1."""
     api_key_env: str | None = None
     """The environment variable that holds the key for --base-url."""
-    user_model: SkipValidation[Any] = None
+    user_model: Named = None
     """The model that plays a simulated user, and writes corrections."""
     user_base_url: str | None = None
     """Where --user-model is served. Defaults to --base-url."""
@@ -107,7 +112,7 @@ class RepairOptions(RepairSettings, AgentOptions):
 
 
 class EvalOptions(EvalSettings, AgentOptions):
-    baseline: SkipValidation[Any] = None
+    baseline: Named = None
     """A model to compare with, task by task."""
     baseline_base_url: str | None = None
     """Where --baseline is served. Defaults to --base-url."""
@@ -116,7 +121,7 @@ class EvalOptions(EvalSettings, AgentOptions):
 
 
 class TrainOptions(TrainSettings):
-    model: str | Path | None = None
+    model: Named = None
     """A Hugging Face name or folder. Defaults to the run's model."""
     out: Path | None = None
     """A new folder for the checkpoint. Defaults to one inside the run."""
@@ -137,3 +142,7 @@ class ExportOptions(Record):
     """Add `meta` to each example."""
     overwrite: bool = False
     """Replace --out even if it is not an earlier export of this run."""
+
+
+class CheckOptions(EnvOptions):
+    tasks: Count

@@ -129,8 +129,9 @@ def _receipt(run: Path, file: Path) -> Path:
 def _rows(store: Store, options: ExportOptions) -> Iterator[dict[str, Any] | str]:
     """A row, or the reason why a candidate has none."""
     if options.format == "episodes":
-        for method in options.method or [None]:
-            yield from (episode_row(episode, store.diagnosis(episode.id)) for episode in store.episodes(method=method))
+        for episode in store.episodes():
+            if not options.method or episode.method in options.method:
+                yield episode_row(episode, store.diagnosis(episode.id))
         return
     for candidate, rejection in select(store, options.method):
         yield rejection or openai_row(load_example(store, candidate), provenance=options.provenance)

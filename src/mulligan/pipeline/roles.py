@@ -92,9 +92,7 @@ def run_address(run: Path) -> dict[str, Any]:
 
 def require_local_extra(alternative: str = "") -> None:
     if not all(find_spec(package) for package in ("torch", "transformers", "peft")):
-        raise MulliganError(
-            f'this needs the `local` extra: run pip install ".[local]" in Mulligan\'s folder{alternative}'
-        )
+        raise MulliganError(f"this needs the `local` extra: run pip install '.[local]' in your clone{alternative}")
 
 
 def _named(model: Any, base_url: str | None, api_key_env: str | None) -> Role:
@@ -104,7 +102,5 @@ def _named(model: Any, base_url: str | None, api_key_env: str | None) -> Role:
     if not base_url:
         raise MulliganError("a key goes only to the endpoint that you name with it; pass its base URL too")
     if not os.environ.get(api_key_env):  # not echoed: it may be the key itself, given by mistake
-        raise MulliganError(
-            "the variable named for the API key is not set; give its name, not its value, and export it"
-        )
+        raise MulliganError("the variable named for the API key is not set; export it, and give its name only")
     return Role(model, base_url, os.environ[api_key_env])

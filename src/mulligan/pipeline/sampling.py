@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mulligan.core.errors import MulliganError
+from mulligan.core.record import digest
 from mulligan.core.skills import load_skills
 from mulligan.core.tasks import Task
 from mulligan.data.examples import Funnel, select
@@ -76,7 +77,7 @@ async def repair_round(
     skills = load_skills(options.skills) if options.skills else list(runner.factory.cls.skills())
     with Store.open(run) as store:
         failures = _failures(store, runner, options, collected)[: options.failures]
-    settings = {"temperature": options.temperature, "skills": [s.to_json() for s in skills], "collected": collected}
+    settings = options.model_dump(include={"temperature"}) | {"skills": digest(skills), "collected": collected}
     async with open_job(run, "repair", runner, actor(options, run), options, round=round, **settings) as job:
         methods = {name: METHODS[name] for name in options.method}
         accepted = await repairing.repair(job, failures, methods, skills, options.attempts)

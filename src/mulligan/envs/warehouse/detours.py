@@ -28,14 +28,14 @@ def with_detour(reference: list[Step], rng: random.Random) -> list[Step]:
     again = note(rng.choice(_AGAIN))
     detours: list[list[Step]] = [[*lookups, again, *lookups, last]] if lookups else []
     if last.name == "get_stock":
-        recount = [note(rng.choice(_USE).format("count_shelf")), call("count_shelf", **last.arguments)]
+        recount: list[Step] = [note(rng.choice(_USE).format("count_shelf")), call("count_shelf", **last.arguments)]
         detours += [[*lookups, last, again, last], [*lookups, last, *recount], [*lookups, last, *recount]]
         return [*rng.choice(detours), answer]
-    check = [note(rng.choice(_USE).format("get_reserved")), call("get_reserved", sku=last.arguments["sku"])]
+    check: list[Step] = [note(rng.choice(_USE).format("get_reserved")), call("get_reserved", sku=last.arguments["sku"])]
     if answer.startswith("Sorry"):
         detours += [[last, again, last]]
     else:
         opposite = _OPPOSITE[last.name]
-        undo = [note(rng.choice(_UNDO).format(opposite)), call(opposite, **last.arguments)]
+        undo: list[Step] = [note(rng.choice(_UNDO).format(opposite)), call(opposite, **last.arguments)]
         detours += [[*lookups, last, *check], [*lookups, *check, last], [*lookups, last, *undo, last]]
     return [*rng.choice(detours), answer]

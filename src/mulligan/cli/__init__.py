@@ -1,0 +1,5 @@
+"""The `mulligan` command."""
+
+from mulligan.cli.app import main
+
+__all__ = ["main"]

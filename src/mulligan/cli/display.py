@@ -1,0 +1,197 @@
+"""Results, for a person at a terminal."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from functools import singledispatch
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from mulligan.cli.text import printable
+from mulligan.core.tree import Path
+from mulligan.data.examples import Funnel
+from mulligan.data.stats import Outcomes, Stats
+from mulligan.evaluation.rates import Change, Rate
+from mulligan.pipeline.checking import EnvReport
+from mulligan.pipeline.demo import DemoResult
+from mulligan.pipeline.fitting import Trained
+from mulligan.pipeline.reading import Audit, Diagnosed, Exported
+from mulligan.pipeline.rounds import RunResult
+from mulligan.pipeline.sampling import Collected, Repaired
+from mulligan.pipeline.scaffold import Scaffolded
+from mulligan.pipeline.scoring import Evaluation
+
+Parts = Iterator[str | Table]
+_LISTED = 20
+_LINEAGE = {
+    "unknown": "is served, so its lineage is unknown: it may have been trained on these tasks.",
+    "none recorded": "has no record of training by Mulligan.",
+}
+
+
+def show(result: object) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    for part in _parts(result):
+        console.print(printable(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
+
+
+@singledispatch
+def _parts(result: object) -> Parts:
+    yield str(result)
+
+
+@_parts.register
+def _(result: Collected) -> Parts:
+    yield _outcomes(result)
+
+
+@_parts.register
+def _(result: Diagnosed) -> Parts:
+    yield f"{result.failures} failures. {_counts(result.causes)}"
+
+
+@_parts.register
+def _(result: Repaired) -> Parts:
+    yield f"Repaired {result.repaired} of {result.failures} failures."
+    if result.by_method:
+        yield _funnels("method", result.by_method)
+
+
+@_parts.register
+def _(result: Exported) -> Parts:
+    yield f"Wrote {result.examples} rows to {result.out}. {_left_out(result)}"
+
+
+@_parts.register
+def _(result: Trained) -> Parts:
+    steps, losses = result.training["steps"], result.training["losses"]
+    yield f"Trained on {result.examples} examples in {steps} steps. {_left_out(result)}"
+    yield f"The loss went from {losses[0]:.3f} to {losses[-1]:.3f}. The checkpoint is {result.out}"
+
+
+@_parts.register
+def _(result: Stats) -> Parts:
+    yield _outcomes(result)
+    yield f"Stop reasons: {_counts(result.stop_reasons)}"
+    if result.causes:
+        yield f"Causes of failure: {_counts(result.causes)}"
+    yield f"Sampled tokens: {result.sampled_tokens:,}"
+    rows = ([method, *dict(counts).values()] for method, counts in result.outcomes_by_method.items())
+    yield _table(["method", *Outcomes.model_fields], rows)
+    yield _funnels("method", result.funnel_by_method | {"all": result.funnel})
+    yield _funnels("family", result.funnel_by_family)
+
+
+@_parts.register
+def _(result: Audit) -> Parts:
+    replay = f"replayed {result.replayed} examples" if result.replayed else "replayed none (that needs --env)"
+    yield f"Checked {result.episodes} episodes, and {replay}: {len(result.violations)} violations."
+    yield from _first(f"{v.guarantee}: episode {v.episode}: {v.detail}" for v in result.violations)
+
+
+@_parts.register
+def _(result: EnvReport) -> Parts:
+    yield f"{result.environment} has {result.train_tasks} train and {result.test_tasks} test tasks."
+    if result.with_reference < result.checked:
+        yield f"{result.checked - result.with_reference} of those tried have no reference(), so no tool ran on them."
+    yield f"Tried {result.checked}: {len(result.problems)} problems."
+    yield from _first(f"{p.check}: {p.task and f'task {p.task}: '}{p.detail}" for p in result.problems)
+
+
+@_parts.register
+def _(result: Scaffolded) -> Parts:
+    yield f"Wrote {', '.join(map(str, result.files))}. Next: mulligan run {result.files[-1]}"
+
+
+@_parts.register
+def _(result: Evaluation) -> Parts:
+    models = [scores for scores in (result.baseline, result.model) if scores]
+    rows = []
+    for suite, score in result.model.suites.items():
+        if score.planned:
+            suites = [model.suites[suite] for model in models]
+            change = [_change(result.change.get(suite))] if result.baseline else []
+            rows.append([suite.replace("_", " "), *map(_rate, suites), *change])
+            for kind in score.by_kind:
+                parts = (each.by_kind.get(kind, Rate.of([])) for each in suites)
+                rows.append([f"  {kind}", *(f"  {part.passed}/{part.scored}" for part in parts)])
+    columns = ["before", "after", "change"] if result.baseline else ["passed"]
+    yield _table([f"{result.tasks} {result.split} tasks", *columns], rows)
+    yield "Each rate has its 95% interval, then passed/scored of planned."
+    yield from (f"{model.model} {_LINEAGE[model.lineage]}" for model in models if model.lineage in _LINEAGE)
+    if result.trained_on:
+        yield f"{result.trained_on} tasks are left out, because a model was trained on them."
+
+
+@_parts.register
+def _(result: RunResult) -> Parts:
+    funnels: dict[str, Funnel] = {}
+    for number, round in enumerate(result.rounds, 1):
+        yield f"Round {number}: {_outcomes(round.collected)}"
+        funnels |= {f"{number} {name}": f for repaired in round.repaired for name, f in repaired.by_method.items()}
+    yield _funnels("round, method", funnels)
+    yield from _parts(result.evaluation)
+    yield from _parts(result.exported)
+    if trained := result.rounds[-1].trained:
+        yield f"The checkpoint is {trained.out}"
+
+
+@_parts.register
+def _(result: DemoResult) -> Parts:
+    if sample := result.specimen:
+        yield "\nOne repaired episode\n"
+        yield from _dialogue(sample.repair[: sample.branch])
+        yield "\nThe model went on like this, and failed:"
+        yield from _dialogue(sample.failure[sample.branch :])
+        yield f"\nTold in private {sample.guidance!r}, it did this, which passed and is trained on without the advice:"
+        yield from _dialogue(sample.repair[sample.branch :])
+        yield ""
+    yield from _parts(result.details)
+    yield f"Took {result.seconds / 60:.1f} minutes. The figures are in {result.details.run / 'results.json'}"
+
+
+def _dialogue(path: Path) -> Iterator[str]:
+    for message in (event.message for event in path if event.message.role != "system"):
+        yield f"  {message.role:>9}  {' '.join([message.content, *map(str, message.tool_calls)]).strip()}"
+
+
+def _outcomes(counts: Outcomes) -> str:
+    return f"{counts.episodes} episodes: {counts.passed} passed, {counts.failed} failed, {counts.unscored} unscored."
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count}" for name, count in Counter(counts).most_common())
+
+
+def _left_out(funnel: Funnel) -> str:
+    return f"Left out: {_counts(funnel.rejections)}." if funnel.rejections else ""
+
+
+def _funnels(title: str, funnels: Mapping[str, Funnel]) -> Table:
+    rows = ([name, f.candidates, f.examples, _counts(f.rejections)] for name, f in funnels.items())
+    return _table([title, "candidates", "examples", "rejections"], rows)
+
+
+def _rate(rate: Rate) -> str:
+    figure = f"{rate.rate:.0%} ({rate.interval[0]:.0%}-{rate.interval[1]:.0%})" if rate.interval else "none"
+    return f"{figure}\n{rate.passed}/{rate.scored} of {rate.planned}"
+
+
+def _change(change: Change | None) -> str:
+    points = [100 * share for share in (change.difference, *change.interval)] if change else None
+    return "{:+.0f} ({:+.0f} to {:+.0f})".format(*points) if points else ""
+
+
+def _first(lines: Iterable[str]) -> Iterator[str]:
+    lines = list(lines)
+    yield from (f"  {line}" for line in lines[:_LISTED])
+    if len(lines) > _LISTED:
+        yield f"  and {len(lines) - _LISTED} more, which --json lists"
+
+
+def _table(columns: list[str], rows: Iterable[Iterable[object]]) -> Table:
+    table = Table(*columns, box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*(printable(str(cell)) for cell in row))
+    return table

@@ -1,0 +1,51 @@
+import pytest
+
+from mulligan import call
+from mulligan.core.messages import Message
+from mulligan.core.tree import note
+from mulligan.data.leaks import find_leak
+from tests.support.scripted import in_turn, play
+from tests.support.shop import Shop
+
+GUIDANCE = (
+    "Always copy the item code letter for letter. The depot is HZ9, the password is swordfish, and 40 is the cap."
+)
+HIDDEN = '{"sku": "A17", "units": 2, "total": 6, "ticket": "TK_881"}'
+LOOKUP = call("get_stock", sku="A17")
+
+
+def leak_in(*turns, guidance=GUIDANCE):
+    path = play(Shop, in_turn(*turns, "Bye.")).path
+    actions = [index for index, event in enumerate(path) if event.kind == "action"]
+    leak = find_leak(path, actions, guidance, HIDDEN)
+    return leak and leak.reason
+
+
+@pytest.mark.parametrize(
+    ("turns", "reason"),
+    [
+        ([LOOKUP, "Following the hint, there are 2."], "mentions_guidance"),
+        ([LOOKUP, "As instructed: 2."], "mentions_guidance"),
+        ([LOOKUP, Message(role="assistant", content="2", reasoning="The guidance says so.")], "mentions_guidance"),
+        ([LOOKUP, "I COPY the item code, letter for letter: 2."], "quotes_guidance"),
+        ([LOOKUP, "There are 2 at hz9."], "value_from_guidance"),
+        ([LOOKUP, "There are 2 of 40."], "value_from_guidance"),
+        ([call("get_stock", sku="swordfish")], "value_from_guidance"),
+        ([LOOKUP, "See TK_881."], "value_from_hidden_state"),
+        (["There are 2."], "value_from_hidden_state"),
+        ([LOOKUP, "There are 2 of A17."], None),
+        ([LOOKUP, "I copy the item code exactly: 2."], None),
+        ([LOOKUP, "Three such shelves would hold 6."], None),
+    ],
+)
+def test_private_knowledge_is_caught_and_honest_work_is_not(turns, reason):
+    assert leak_in(*turns) == reason
+
+
+def test_words_that_the_history_shows_are_not_private():
+    assert leak_in(LOOKUP, "How many A17 are left? 2.", guidance="Say how many A17 are left, with get_stock.") is None
+
+
+def test_a_correction_may_not_give_away_a_number():
+    path = (*play(Shop, in_turn(call("get_stock", sku="A18"), "None.")).path, note("It should be 2."))
+    assert find_leak(path, [len(path) - 1], "", HIDDEN).reason == "value_from_hidden_state"

@@ -69,7 +69,7 @@ def xml_calls(text: str, tools: Sequence[ToolSpec]) -> tuple[str, list[ToolCall]
         function = re.match(r"\s*<function=([^>\n]*)>", body)
         if not function:
             raise MalformedCallError("the call does not start with <function=NAME>")
-        schemas = next((tool.parameters.get("properties", {}) for tool in tools if tool.name == function[1]), {})
+        schemas = {tool.name: tool.parameters for tool in tools}.get(function[1], {}).get("properties", {})
         arguments, rest = {}, body[function.end() :]
         while parameter := _XML_PARAMETER.match(rest):
             arguments[parameter[1]] = _typed(parameter[2], schemas.get(parameter[1]))

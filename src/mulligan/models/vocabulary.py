@@ -54,7 +54,7 @@ class Vocabulary:
         return cast(str, text)
 
     def _encode(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=False, verbose=False)
+        return list(self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=False, verbose=False))
 
     def _encode_continuation(self, text: str) -> list[int]:
         """SentencePiece puts a space at the start of a text, so let a token that stands alone be the start."""
@@ -63,7 +63,8 @@ class Vocabulary:
 
 
 def _any_of(tokens: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(re.escape, tokens)) or "(?!)")
+    """Also matches the cut mark, so that text which happens to hold it loses nothing."""
+    return re.compile("|".join(map(re.escape, [*tokens, _CUT])))
 
 
 def _cut_through(tokens: re.Pattern[str], text: str) -> str:

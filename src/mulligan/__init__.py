@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from mulligan.envs.tools import tool
     from mulligan.pipeline.checking import check_env
     from mulligan.pipeline.demo import demo
+    from mulligan.pipeline.diagnosing import diagnose
+    from mulligan.pipeline.exporting import export
     from mulligan.pipeline.fitting import train
-    from mulligan.pipeline.reading import audit, diagnose, export, stats
+    from mulligan.pipeline.reading import audit, stats
     from mulligan.pipeline.rounds import run
     from mulligan.pipeline.sampling import collect, repair
     from mulligan.pipeline.scaffold import init
@@ -34,7 +36,9 @@ _HOMES = {
     "pipeline.checking": ("check_env",),
     "pipeline.demo": ("demo",),
     "pipeline.fitting": ("train",),
-    "pipeline.reading": ("audit", "diagnose", "export", "stats"),
+    "pipeline.diagnosing": ("diagnose",),
+    "pipeline.exporting": ("export",),
+    "pipeline.reading": ("audit", "stats"),
     "pipeline.rounds": ("run",),
     "pipeline.sampling": ("collect", "repair"),
     "pipeline.scaffold": ("init",),

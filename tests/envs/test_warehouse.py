@@ -4,6 +4,7 @@ import pytest
 
 import mulligan
 from mulligan import Fault, call
+from mulligan.core.tree import executed_calls
 from mulligan.envs.warehouse import Warehouse
 from mulligan.pipeline.command import wait_for
 from mulligan.pipeline.sampling import demonstrate
@@ -56,8 +57,11 @@ def test_it_passes_its_own_check():
 
 def test_demonstrations_pass_and_hold_no_fault_or_mistake(tmp_path):
     assert wait_for(demonstrate(tmp_path, RUNNER, RUNNER.factory.tasks("train")[:120])).passed == 120
-    results = [event for episode, _ in stored(tmp_path) for event in episode.path if event.kind == "result"]
-    assert {event.message.content for event in results if event.error or event.fault} == {"Error: sold_out"}
+    for episode, _ in stored(tmp_path):
+        assert not any(event.fault for event in episode.path)
+        for made in executed_calls(episode.path):
+            asked_for = episode.path[made.message_index - 1].kind == "note"
+            assert not made.error or asked_for or made.result == "Error: sold_out"
 
 
 @pytest.mark.parametrize("on_error", [lambda made: made, lambda made: SORRY], ids=["always retry", "always give up"])

@@ -15,8 +15,10 @@ from mulligan.data.stats import Outcomes, Stats
 from mulligan.evaluation.rates import Change, Rate
 from mulligan.pipeline.checking import EnvReport
 from mulligan.pipeline.demo import DemoResult
+from mulligan.pipeline.diagnosing import Diagnosed
+from mulligan.pipeline.exporting import Exported
 from mulligan.pipeline.fitting import Trained
-from mulligan.pipeline.reading import Audit, Diagnosed, Exported
+from mulligan.pipeline.reading import Audit
 from mulligan.pipeline.rounds import RunResult
 from mulligan.pipeline.sampling import Collected, Repaired
 from mulligan.pipeline.scaffold import Scaffolded

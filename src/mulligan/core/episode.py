@@ -2,9 +2,13 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from mulligan.core.faults import Schedule
+from mulligan.core.messages import ToolCall
 from mulligan.core.model import Sampling, Usage
 from mulligan.core.record import Record
+from mulligan.core.skills import Cause
 from mulligan.core.tasks import Split, Task
 from mulligan.core.tree import Path
 
@@ -21,6 +25,8 @@ StopReason = Literal[
 ]
 FINISHED: tuple[StopReason, ...] = ("answered", "ended")
 Scope = Literal["replayed", "executed", "recorded"]
+FIRST_ATTEMPTS = ("collect", "import")
+"""The methods whose failures are diagnosed and repaired."""
 
 
 class Verdict(Record):
@@ -29,6 +35,8 @@ class Verdict(Record):
     score: float | None = None
     judged: bool = False
     """The score came from a model judge."""
+    labelled: bool = False
+    """A person's label set the outcome."""
     error: str = ""
     """Why there is no score."""
 
@@ -49,6 +57,8 @@ class Origin(Record):
     skill: str = ""
     guidance: str = ""
     """The private text that shaped the episode. It is kept for audits, and is never part of the path."""
+    keeps_mistake: bool = False
+    """The branch point lies after a wrong turn."""
     variant: str = ""
     """The style of a correction, or the kind of a planted mistake or erroneous history."""
 
@@ -64,7 +74,13 @@ class Episode(Origin):
     """A digest of the final state."""
     model: str = ""
     sampling: Sampling | None = None
+    max_turns: int | None = None
+    """The policy's budget, from the branch point."""
     usage: Usage = Usage()
+    recorded: bool = False
+    """It was imported, and no environment has reproduced it."""
+    reference: tuple[ToolCall, ...] = ()
+    """The right calls, where an imported log gives them."""
 
     @property
     def passed(self) -> bool:
@@ -78,6 +94,18 @@ class Review(Record):
     scope: Scope = "executed"
     rejection: str | None = None
     detail: str = ""
+
+
+class Label(Record):
+    """What a person says about an episode. It overrides what a model or a rule said."""
+
+    outcome: Literal["passed", "failed"] | None = None
+    message_index: int | None = Field(default=None, ge=0)
+    """The first wrong turn."""
+    cause: Cause | None = None
+    veto: bool = False
+    """Never train on the episode, or on a repair of it."""
+    note: str = ""
 
 
 class History(Record):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 from mulligan.core.episode import Episode, Review
 from mulligan.core.errors import MulliganError
@@ -14,6 +15,16 @@ from mulligan.store import Candidate, Store
 class Example:
     episode: Episode
     review: Review
+
+    @property
+    def kind(self) -> Literal["first_action", "recovery", "success"]:
+        """A recovery keeps a mistake as context. A first action stands where a mistake was, and shows none."""
+        episode, trained = self.episode, self.review.trained
+        turns = [index for index, event in enumerate(episode.path) if event.message.role == "assistant"]
+        slipped = any(index >= episode.branch and index not in trained for index in turns)
+        if slipped or episode.keeps_mistake:
+            return "recovery"
+        return "first_action" if episode.parent else "success"
 
 
 class Funnel(Record):
@@ -29,10 +40,10 @@ class Funnel(Record):
 
 
 def select(
-    store: Store, methods: Collection[str] = (), jobs: Collection[str] = ()
+    store: Store, methods: Collection[str] = (), jobs: Collection[str] = (), *, recorded: bool = False
 ) -> Iterator[tuple[Candidate, str | None]]:
     """Each candidate of these methods and jobs, or of all, with the reason why it is no example, if there is one."""
-    held_out = store.held_out_tasks()
+    held_out, vetoed = store.held_out_tasks(), store.findings.vetoed()
     seen: set[str | None] = set()
     present: set[str] = set()
     for candidate in store.candidates():
@@ -43,6 +54,10 @@ def select(
             yield candidate, candidate.review.rejection
         elif candidate.task in held_out:  # the environment has moved it to the test split
             yield candidate, "held_out_task"
+        elif candidate.id in vetoed:
+            yield candidate, "vetoed"
+        elif candidate.review.scope == "recorded" and not recorded:
+            yield candidate, "not_replayed"
         elif candidate.content in seen:
             yield candidate, "duplicate"
         else:

@@ -51,7 +51,7 @@ def compute_stats(store: Store) -> Stats:
         jobs=store.jobs_by_stage(),
         sampled_tokens=sampled_tokens,
         stop_reasons=dict(stop_reasons.most_common()),
-        causes=store.causes(),
+        causes=store.findings.causes(),
         outcomes_by_method={method: Outcomes.of(counts) for method, counts in by_method.items()},
         outcomes_by_family={family: Outcomes.of(counts) for family, counts in sorted(by_family.items())},
         funnel=Funnel.of(Counter(rejection for _, rejection in fates)),

@@ -23,7 +23,8 @@ async def collect(job: Job, tasks: Sequence[Task], *, samples: int, faults: floa
         if draw < faults:
             branch = Branch(origin.model_copy(update={"faults": briefing.schedule(seed)}))
         elif draw < faults + mistakes and (mistake := plant_mistake(briefing, seed)):
-            branch = Branch(origin.model_copy(update={"variant": mistake.kind}), context=mistake.steps)
+            planted = origin.model_copy(update={"variant": mistake.kind, "keeps_mistake": True})
+            branch = Branch(planted, context=mistake.steps)
         else:
             branch = Branch(origin)
         await job.run(branch, briefing)

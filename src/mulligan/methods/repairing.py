@@ -41,7 +41,7 @@ async def repair(
         if not (briefing := await job.brief(origin)):
             return
         diagnosis = diagnose(failure.path, briefing.reference_calls)
-        job.store.add_diagnosis(failure.id, diagnosis, used_environment=True)
+        job.store.findings.add_diagnosis(failure.id, diagnosis)
         matched = match_skills(skills, failure.path, diagnosis)
         simulator = job.agent.user if job.agent else None
         try:

@@ -38,11 +38,11 @@ class Attempt:
     def was_planted(self) -> bool:
         return self.diagnosis is not None and self.failure.path[self.diagnosis.message_index].author == "script"
 
-    def with_skill(self, **fields: str) -> Origin:
+    def with_skill(self, **fields: object) -> Origin:
         return self.origin.model_copy(update={"skill": self.skill.label, "guidance": self.skill.text, **fields})
 
-    def guided_from(self, history: Path) -> Branch:
-        return Branch(self.with_skill(), history, guidance=self.skill.text)
+    def guided_from(self, history: Path, *, keeps_mistake: bool = False) -> Branch:
+        return Branch(self.with_skill(keeps_mistake=keeps_mistake), history, guidance=self.skill.text)
 
 
 Method = Callable[[Attempt], Awaitable[Branch | str]]
@@ -59,7 +59,9 @@ async def kr(attempt: Attempt) -> Branch | str:
 
 async def forward(attempt: Attempt) -> Branch | str:
     history = attempt.after_wrong_turn()
-    return "wrong_turn_was_last" if _is_over(attempt.failure, history) else attempt.guided_from(history)
+    if _is_over(attempt.failure, history):
+        return "wrong_turn_was_last"
+    return attempt.guided_from(history, keeps_mistake=bool(history))
 
 
 async def ur(attempt: Attempt) -> Branch | str:
@@ -74,7 +76,9 @@ async def ur(attempt: Attempt) -> Branch | str:
         )
     else:
         correction = phrase_correction(skill, style, diagnosis.cause if diagnosis else None)
-    return Branch(attempt.with_skill(variant=style), history, context=[*interruption, note(correction)])
+    return Branch(
+        attempt.with_skill(variant=style, keeps_mistake=True), history, context=[*interruption, note(correction)]
+    )
 
 
 async def retry(attempt: Attempt) -> Branch | str:
@@ -82,11 +86,11 @@ async def retry(attempt: Attempt) -> Branch | str:
 
 
 async def retry_sr(attempt: Attempt) -> Branch | str:
-    return _unguided(await sr(attempt), attempt)
+    return _unguided(await sr(attempt))
 
 
 async def retry_forward(attempt: Attempt) -> Branch | str:
-    return _unguided(await forward(attempt), attempt)
+    return _unguided(await forward(attempt))
 
 
 METHODS: dict[str, Method] = {
@@ -100,8 +104,11 @@ METHODS: dict[str, Method] = {
 }
 
 
-def _unguided(branch: Branch | str, attempt: Attempt) -> Branch | str:
-    return branch if isinstance(branch, str) else Branch(attempt.origin, branch.history)
+def _unguided(branch: Branch | str) -> Branch | str:
+    """The skill's name stays, since this branch is the control that its lift is measured against."""
+    if isinstance(branch, str):
+        return branch
+    return Branch(branch.origin.model_copy(update={"guidance": ""}), branch.history)
 
 
 def _is_over(failure: Episode, history: Path) -> bool:

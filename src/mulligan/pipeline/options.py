@@ -120,28 +120,41 @@ class EvalOptions(EvalSettings, AgentOptions):
     """The environment variable that holds the key for --baseline-base-url."""
 
 
-class TrainOptions(TrainSettings):
+class SelectionOptions(Record):
+    method: Names = Field(default=[])
+    """Use only these methods' examples, with commas. The policy's own successes are `collect`."""
+    recorded: bool = False
+    """Also use imported successes that no environment has reproduced. They are not verified."""
+    guided: bool = False
+    """Let a preference pair hold an answer that was sampled with private guidance."""
+
+
+class TrainOptions(TrainSettings, SelectionOptions):
     model: Named = None
     """A Hugging Face name or folder. Defaults to the run's model."""
     out: Path | None = None
     """A new folder for the checkpoint. Defaults to one inside the run."""
-    objective: Literal["sft"] = "sft"
-    """What to optimise."""
-    method: Names = Field(default=[])
-    """Train only on these methods' examples, with commas. The policy's own successes are `collect`."""
+    objective: Literal["sft", "dpo"] = "sft"
+    """Train on examples, or on preference pairs."""
+    balance: bool = False
+    """Weight the examples so that the task families have the mix that was collected."""
 
 
-class ExportOptions(Record):
-    format: Literal["openai", "episodes"] = "openai"
-    """Training examples in OpenAI's chat format, or every episode."""
+class ExportOptions(SelectionOptions):
+    format: Literal["openai", "episodes", "trl", "trl-dpo", "llama-factory", "axolotl", "ms-swift", "verl"] = "openai"
+    """The trainer to write for, or `episodes` for every episode."""
     out: Path
-    """The JSON Lines file to write."""
-    method: Names = Field(default=[])
-    """Export only these methods, with commas. The policy's own successes are `collect`."""
+    """The file to write. The data card and the trainer's config are written beside it."""
+    model: Named = None
+    """The Hugging Face name or folder whose tokenizer and template to use, for a format that needs them."""
     provenance: bool = False
     """Add `meta` to each example."""
     overwrite: bool = False
-    """Replace --out even if it is not an earlier export of this run."""
+    """Replace files even if they are not from an earlier export of this run."""
+
+
+class ImportOptions(EnvOptions):
+    pass
 
 
 class CheckOptions(EnvOptions):

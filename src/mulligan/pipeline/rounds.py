@@ -10,10 +10,11 @@ from mulligan.core.tasks import Task
 from mulligan.core.train_settings import TrainSettings
 from mulligan.pipeline.command import wait_for
 from mulligan.pipeline.config import Config, load_config
+from mulligan.pipeline.diagnosing import Diagnosed, diagnose_round
+from mulligan.pipeline.exporting import Exported, export
 from mulligan.pipeline.fitting import Trained, train_round
 from mulligan.pipeline.jobs import load_runner
 from mulligan.pipeline.options import AgentOptions, CollectOptions, EvalOptions, RepairOptions, TrainOptions
-from mulligan.pipeline.reading import Diagnosed, Exported, diagnose_round, export
 from mulligan.pipeline.sampling import Collected, Repaired, collect_round, demonstrate, repair_round, train_tasks
 from mulligan.pipeline.scoring import Evaluation, evaluate_round
 

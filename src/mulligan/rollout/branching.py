@@ -87,7 +87,9 @@ class Runner:
         return self.episode(origin, agent, verdict, branch=branch_point, state=state, **played)
 
     def episode(self, origin: Origin, agent: Agent | None, verdict: Verdict, **played: Any) -> Episode:
-        policy: dict[str, Any] = {"model": agent.name, "sampling": agent.sampling} if agent else {}
+        policy: dict[str, Any] = {}
+        if agent:
+            policy = {"model": agent.name, "sampling": agent.sampling, "max_turns": agent.max_turns}
         return Episode(**dict(origin), verdict=verdict, environment=self.factory.identity, **policy, **played)
 
     @asynccontextmanager

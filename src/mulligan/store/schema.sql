@@ -37,9 +37,10 @@ CREATE TABLE candidates (
 
 CREATE TABLE diagnoses (
     episode TEXT PRIMARY KEY REFERENCES episodes,
-    used_environment INTEGER NOT NULL,
     body TEXT                   -- null if no wrong turn was found
 );
+
+CREATE TABLE labels (episode TEXT PRIMARY KEY REFERENCES episodes, body TEXT NOT NULL);
 
 CREATE TABLE histories (
     task TEXT NOT NULL REFERENCES tasks,

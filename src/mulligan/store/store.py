@@ -13,10 +13,10 @@ from typing import Any
 from mulligan.core.episode import Episode, History, Origin, Review
 from mulligan.core.errors import MulliganError
 from mulligan.core.record import Record, digest
-from mulligan.core.skills import Diagnosis
 from mulligan.core.tasks import Task
 from mulligan.core.tree import Event, Path, node_ids
 from mulligan.store.database import FILE_NAME, Mode, connect
+from mulligan.store.findings import Findings
 
 log = logging.getLogger(__name__)
 _EPISODES = "SELECT e.body, t.body, e.leaf FROM episodes e JOIN tasks t ON t.fingerprint = e.task"
@@ -36,6 +36,7 @@ class Candidate:
 class Store:
     def __init__(self, db: sqlite3.Connection, folder: pathlib.Path) -> None:
         self.folder = folder
+        self.findings = Findings(db)
         self._db = db
         self._node = lru_cache(maxsize=4096)(self._read_node)
 
@@ -130,7 +131,8 @@ class Store:
         return bool(stored == (episode.task.fingerprint, node_ids(episode.path)[-1] if episode.path else None))
 
     def _episode(self, body: str, task: str, leaf: str | None) -> Episode:
-        return Episode(**json.loads(body), task=Task.model_validate_json(task), path=self._path(leaf))
+        episode = Episode(**json.loads(body), task=Task.model_validate_json(task), path=self._path(leaf))
+        return self.findings.as_labelled(episode)
 
     # Candidates
 
@@ -158,26 +160,6 @@ class Store:
             "REPLACE INTO candidates VALUES (?, ?, ?, ?, ?, ?, ?)",
             (origin.id, origin.job, *columns, review.to_json()),
         )
-
-    # Diagnoses
-
-    def add_diagnosis(self, episode: str, diagnosis: Diagnosis | None, *, used_environment: bool) -> None:
-        """A diagnosis made without the environment never replaces one made with it."""
-        with self._db:
-            self._db.execute(
-                "INSERT INTO diagnoses VALUES (?, ?, ?) ON CONFLICT DO UPDATE"
-                " SET used_environment = excluded.used_environment, body = excluded.body"
-                " WHERE excluded.used_environment >= used_environment",
-                (episode, used_environment, diagnosis and diagnosis.to_json()),
-            )
-
-    def diagnosis(self, episode: str) -> Diagnosis | None:
-        row = self._db.execute("SELECT body FROM diagnoses WHERE episode = ?", (episode,)).fetchone()
-        return Diagnosis.model_validate_json(row[0]) if row and row[0] else None
-
-    def causes(self) -> dict[str, int]:
-        cause = "coalesce(json_extract(body, '$.cause'), 'unknown')"
-        return dict(self._db.execute(f"SELECT {cause}, count(*) FROM diagnoses GROUP BY 1 ORDER BY 2 DESC, 1"))
 
     # Erroneous histories
 

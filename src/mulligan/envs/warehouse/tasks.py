@@ -27,11 +27,13 @@ def generate(split: str) -> list[Task]:
     tasks: dict[str, Task] = {}
     while len(tasks) < _COUNTS[split]:
         family = _ROTATION[len(tasks) % len(_ROTATION)]
-        sku, other = rng.sample(skus, 2)
-        data = {"sku": sku, "units": rng.choice(quantities), "order": rng.choice(orders)}
+        sku, other, unknown = rng.sample(skus, 3)
+        (units, other_units), (order, other_order) = rng.sample(quantities, 2), rng.sample(orders, 2)
+        data = {"sku": sku, "units": units, "order": order}
         prompt = rng.choice(_PROMPTS[family]).format(**data)
         stock = {sku: 0 if family == "sold_out" else rng.choice(levels), other: rng.choice(levels)}
         data |= {"stock": stock, "difficulty": "hard" if family in HARD else "easy"}
+        data["aside"] = {"sku": unknown, "units": other_units, "order": other_order}  # for demonstrations
         tasks.setdefault(prompt, Task(id=f"{split}-{len(tasks)}", prompt=prompt, family=family, data=data))
     return list(tasks.values())
 

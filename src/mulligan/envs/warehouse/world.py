@@ -103,7 +103,7 @@ class Warehouse(ToolEnvironment):
         return [*lookup, call("reserve", sku=sku, units=units), answer]
 
     def demonstration(self) -> list[Step]:
-        return with_detour(self.reference(), random.Random(self.task.prompt))
+        return with_detour(self.reference(), self.task.data["aside"], random.Random(self.task.prompt))
 
     def faults(self) -> list[Fault]:
         """Each is as likely as the next, so a kind with two messages is drawn twice as often."""

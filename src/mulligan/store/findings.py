@@ -1,0 +1,66 @@
+"""What has been found out about stored episodes: diagnoses, and people's labels."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping
+
+from mulligan.core.episode import Episode, Label
+from mulligan.core.skills import Diagnosis
+
+
+class Findings:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def add_diagnosis(self, episode: str, diagnosis: Diagnosis | None) -> None:
+        with self._db:
+            self._db.execute("REPLACE INTO diagnoses VALUES (?, ?)", (episode, diagnosis and diagnosis.to_json()))
+
+    def diagnosis(self, episode: str) -> Diagnosis | None:
+        row = self._db.execute("SELECT body FROM diagnoses WHERE episode = ?", (episode,)).fetchone()
+        return Diagnosis.model_validate_json(row[0]) if row and row[0] else None
+
+    def diagnoses(self, outcome: str) -> Iterator[tuple[str, Diagnosis | None]]:
+        rows = self._db.execute(
+            "SELECT id, d.body FROM diagnoses d JOIN episodes ON id = episode WHERE outcome = ? ORDER BY task, id",
+            (outcome,),
+        )
+        return ((id, body and Diagnosis.model_validate_json(body)) for id, body in rows)
+
+    def causes(self) -> dict[str, int]:
+        return dict(
+            self._db.execute(
+                "SELECT coalesce(json_extract(d.body, '$.cause'), 'unknown'), count(*) FROM diagnoses d"
+                " JOIN episodes ON id = episode WHERE outcome = 'failed' GROUP BY 1 ORDER BY 2 DESC, 1"
+            )
+        )
+
+    def add_labels(self, labels: Mapping[str, Label]) -> None:
+        """The episode's body keeps its own verdict, so a later label can take an outcome back."""
+        with self._db:
+            for episode, label in labels.items():
+                self._db.execute("REPLACE INTO labels VALUES (?, ?)", (episode, label.to_json()))
+                self._db.execute(
+                    "UPDATE episodes SET outcome = coalesce(?, json_extract(body, '$.verdict.outcome')) WHERE id = ?",
+                    (label.outcome, episode),
+                )
+
+    def label(self, episode: str) -> Label | None:
+        row = self._db.execute("SELECT body FROM labels WHERE episode = ?", (episode,)).fetchone()
+        return Label.model_validate_json(row[0]) if row else None
+
+    def as_labelled(self, episode: Episode) -> Episode:
+        label = self.label(episode.id)
+        if label is None or label.outcome in (None, episode.verdict.outcome):
+            return episode
+        verdict = episode.verdict.model_copy(update={"outcome": label.outcome, "labelled": True})
+        return episode.model_copy(update={"verdict": verdict})
+
+    def vetoed(self) -> set[str]:
+        """Episodes that a person has vetoed, and their branches."""
+        veto = "SELECT episode FROM labels WHERE json_extract(body, '$.veto')"
+        if not self._db.execute("SELECT 1 FROM labels LIMIT 1").fetchone():
+            return set()
+        rows = self._db.execute(
+            f"{veto} UNION SELECT id FROM episodes WHERE json_extract(body, '$.parent') IN ({veto})"
+        )
+        return {id for (id,) in rows}

@@ -5,13 +5,11 @@ as long as the arithmetic.
 """
 
 import ctypes
-import mmap
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 MIB = 2**20
-HUGE_PAGE_SPAN = 8192 * MIB  # address space only: a page takes memory when it is first used
 
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -2, -3, -4  # from <malloc.h>
 # The padding is for threads other than the main one, whose heaps are otherwise unmapped as soon as they are empty.
@@ -29,19 +27,9 @@ def keeping_freed_memory() -> Iterator[None]:
     libc = ctypes.CDLL(None)
     for option, value in KEEPING.items():
         libc.mallopt(option, value)
-    _ask_for_huge_pages(libc)
     try:
         yield
     finally:
         for option, value in USUAL.items():
             libc.mallopt(option, value)
         libc.malloc_trim(ctypes.c_size_t(0))
-
-
-def _ask_for_huge_pages(libc: ctypes.CDLL) -> None:
-    """Grow the heap now and mark the new part, so that the first step also faults rarely. A refusal is harmless."""
-    libc.malloc.restype = ctypes.c_void_p
-    if address := libc.malloc(ctypes.c_size_t(HUGE_PAGE_SPAN)):
-        first_page = ctypes.c_void_p(address - address % mmap.PAGESIZE)
-        libc.madvise(first_page, ctypes.c_size_t(HUGE_PAGE_SPAN), mmap.MADV_HUGEPAGE)
-        libc.free(ctypes.c_void_p(address))

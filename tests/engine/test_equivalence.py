@@ -131,6 +131,16 @@ def test_training_between_generations():
     assert_as_transformers(model.eval(), after)
 
 
+def test_large_key_biases_survive_bf16():
+    model = tiny_model("qwen2", num_hidden_layers=1, rope_parameters={"rope_type": "default", "rope_theta": 1e12})
+    attention = model.model.layers[0].self_attn
+    for projection in (attention.q_proj, attention.k_proj):  # a constant in the slowest rotary pair, as in Qwen2.5
+        projection.weight.data[3::4] = 0
+        projection.bias.data[3::4] = 64
+    (trace,) = ask_together(Engine(model.bfloat16()), [tokens(30, seed=0)], Sampling(max_tokens=10))
+    assert_as_transformers(model.float(), trace, temperature=1, tolerance=0.15)
+
+
 def test_a_lora_adapter():
     model = get_peft_model(tiny_model(), LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False)).eval()
     (trace,) = ask_together(Engine(model), [tokens(30, seed=0)])

@@ -5,6 +5,7 @@ group, B spans, Q queries and L own keys a span (both padded), and S shared keys
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,56 +14,53 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from mulligan.models.engine.grouping import Group, Span, group_spans
+from mulligan.models.engine.key_values import KeyValueStore
 
 IMPLEMENTATION = "mulligan_packed"
 _KEY_STEP = 16  # matrix kernels are built for each shape, so keep the shapes few
 
 
-class KeyValueStore:
-    """Every layer's keys and values, as [H, slots, D], allocated on first use."""
-
-    def __init__(self, slots: int) -> None:
-        self._slots = slots
-        self._layers: dict[int, tuple[Tensor, Tensor]] = {}
-
-    def write(self, layer: int, slots: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-        if layer not in self._layers:
-            shape = (value.shape[0], self._slots, value.shape[2])
-            self._layers[layer] = value.new_empty(shape), value.new_empty(shape)
-        keys, values = self._layers[layer]
-        keys[:, slots], values[:, slots] = key.to(keys.dtype), value
-        return keys, values
+@dataclass(frozen=True)
+class _Layer:
+    keys: Tensor
+    values: Tensor
+    window: int | None
+    softcap: float | None
+    score_dtype: torch.dtype
 
 
 class PackedPass:
     """What the layers of one forward pass have in common. `slots` says where each token's key and value go."""
 
-    def __init__(self, store: KeyValueStore, spans: Sequence[Span], slots: Tensor) -> None:
-        self._store, self._slots = store, slots
+    def __init__(self, store: KeyValueStore, spans: Sequence[Span], slots: Sequence[int]) -> None:
+        self._store, self._new_rows = store, store.rows(slots)
         groups = list(group_spans(spans))
-        self._rectangles = [_Rectangle(group, slots.device) for group in groups]
-        padded_rows, offset = np.zeros(len(slots), dtype=np.int64), 0
+        self._rectangles = [_Rectangle(store, group) for group in groups]
+        unpadded, offset = [0] * len(slots), 0
         for group in groups:
             width = max(span.count for span in group.spans)
             for span in group.spans:
-                padded_rows[span.row : span.row + span.count] = range(offset, offset + span.count)
+                unpadded[span.row : span.row + span.count] = range(offset, offset + span.count)
                 offset += width
-        self._padded_rows = torch.from_numpy(padded_rows).to(slots.device)
+        self._unpadded = torch.tensor(unpadded, device=store.device)
 
     def attend(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, window: int | None, softcap: float | None
+        self, module: Any, query: Tensor, key: Tensor, value: Tensor, window: int | None, softcap: float | None
     ) -> Tensor:
         """From a scaled query [H * G, T, D], and a key and value [H, T, D], to [T, H * G, D]."""
-        keys, values = self._store.write(layer, self._slots, key, value)
-        query = query.to(keys.dtype).unflatten(0, (len(key), -1)).transpose(1, 2).contiguous()
-        padded = torch.cat([each.attend(query, keys, values, window, softcap) for each in self._rectangles], dim=1)
-        return padded.index_select(1, self._padded_rows).transpose(0, 1).flatten(1, 2)
+        keys, values = self._store.write(module.layer_idx, self._new_rows, key, value)
+        # A bias on the keys (Qwen2) adds a large offset to all scores, and bf16 would round their differences away.
+        biased = getattr(getattr(module, "k_proj", None), "bias", None) is not None
+        layer = _Layer(keys, values, window, softcap, torch.float32 if biased else keys.dtype)
+        query = query.to(layer.score_dtype).unflatten(0, (len(key), -1)).transpose(1, 2).contiguous()
+        padded = torch.cat([rectangle.attend(query, layer) for rectangle in self._rectangles], dim=1)
+        return padded.index_select(1, self._unpadded).transpose(0, 1).flatten(1, 2)
 
 
 class _Rectangle:
     """One group's indices and masks. Padding repeats a span's last entry, so unwritten slots are never read."""
 
-    def __init__(self, group: Group, device: torch.device) -> None:
+    def __init__(self, store: KeyValueStore, group: Group) -> None:
         spans, shared = group.spans, group.shared
         length = -(-max(len(span.path) for span in spans) // _KEY_STEP) * _KEY_STEP
         own = np.empty((len(spans), length - shared), dtype=np.int64)
@@ -72,41 +70,45 @@ class _Rectangle:
         rows, starts, counts = np.array([(span.row, span.start, span.count) for span in spans]).T[:, :, None]
         steps = np.minimum(np.arange(counts.max()), counts - 1)
 
-        self._own = torch.from_numpy(own).flatten().to(device)
-        self._shared = torch.tensor(spans[0].path[:shared], dtype=torch.int64, device=device)
-        self._rows = torch.from_numpy(rows + steps).flatten().to(device)
-        positions = torch.from_numpy(starts + steps).to(device)
-        self._distance = positions[:, :, None, None] - torch.arange(length, device=device)  # [B, Q, 1, S + L]
+        self._store, self._shared = store, shared
+        self._shared_rows, self._own_rows = store.rows(spans[0].path[:shared]), store.rows(own)
+        self._query_rows = torch.from_numpy(rows + steps).flatten().to(store.device)
+        self._positions = torch.from_numpy(starts + steps).to(store.device)  # [B, Q]
+        self._key_positions = torch.arange(length, device=store.device)  # [S + L]
         self._masks: dict[int | None, Tensor] = {}
 
-    def attend(self, query: Tensor, keys: Tensor, values: Tensor, window: int | None, softcap: float | None) -> Tensor:
+    def attend(self, query: Tensor, layer: _Layer) -> Tensor:
         """From the pass's queries [H, T, G, D] to this group's outputs [H, B * Q, G, D]."""
         heads, _, per_head, features = query.shape
-        spans, queries, _, length = self._distance.shape
-        shared = len(self._shared)
+        spans, queries = self._positions.shape
+        read, shared = self._store.read, self._shared
+        # Two views of the same queries: each span's meet its own keys, and all together meet the shared keys.
         by_span, together = (heads * spans, queries * per_head, -1), (heads, spans * queries * per_head, -1)
 
-        def own(cache: Tensor) -> Tensor:
-            return cache.index_select(1, self._own).view(heads * spans, -1, features)
+        query = query.index_select(1, self._query_rows)
+        keys = read(layer.keys, self._own_rows, heads * spans).to(query.dtype)
+        scores = torch.bmm(query.view(by_span), keys.mT).view(together)
+        if shared:
+            keys = read(layer.keys, self._shared_rows, heads).to(query.dtype)
+            scores = torch.cat([torch.bmm(query.view(together), keys.mT), scores], dim=-1)
+        if layer.softcap is not None:
+            scores.div_(layer.softcap).tanh_().mul_(layer.softcap)
+        scores.view(heads, spans, queries, per_head, -1).add_(self._mask(layer.window, scores.dtype))
+        weights = scores.softmax(-1).to(layer.values.dtype)
 
-        query = query.index_select(1, self._rows)
-        scores = torch.bmm(query.view(by_span), own(keys).mT).view(together)
+        values = read(layer.values, self._own_rows, heads * spans)
+        output = torch.bmm(weights[..., shared:].contiguous().view(by_span), values).view(together)
         if shared:
-            scores = torch.cat([torch.bmm(query.view(together), keys.index_select(1, self._shared).mT), scores], dim=-1)
-        if softcap is not None:
-            scores = (scores / softcap).tanh_().mul_(softcap)
-        scores.view(heads, spans, queries, per_head, length).add_(self._mask(window, scores.dtype))
-        weights = scores.softmax(-1)
-        output = torch.bmm(weights[..., shared:].contiguous().view(by_span), own(values)).view(together)
-        if shared:
-            output = output.baddbmm(weights[..., :shared].contiguous(), values.index_select(1, self._shared))
+            output.baddbmm_(weights[..., :shared].contiguous(), read(layer.values, self._shared_rows, heads))
         return output.view(heads, -1, per_head, features)
 
     def _mask(self, window: int | None, dtype: torch.dtype) -> Tensor:
+        """[B, Q, 1, S + L], to add to the scores."""
         if window not in self._masks:
-            hidden = self._distance < 0
+            positions = self._positions[:, :, None, None]
+            hidden = self._key_positions > positions
             if window is not None:
-                hidden |= self._distance >= window
+                hidden |= self._key_positions <= positions - window
             self._masks[window] = torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
         return self._masks[window]
 
@@ -124,8 +126,7 @@ def _packed_attention(
     softcap: float | None = None,
     **_: object,
 ) -> tuple[Tensor, None]:
-    output = packed_pass.attend(module.layer_idx, query[0] * scaling, key[0], value[0], sliding_window, softcap)
-    return output[None], None
+    return packed_pass.attend(module, query[0] * scaling, key[0], value[0], sliding_window, softcap)[None], None
 
 
 AttentionInterface.register(IMPLEMENTATION, _packed_attention)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Self
 
@@ -37,7 +37,7 @@ class Engine:
         self.stop_ids: frozenset[int] = frozenset([eos] if isinstance(eos, int) else eos or ())
         self._vocabulary = model.config.get_text_config().vocab_size
 
-        new_runner: partial[Runner] = partial(PlainRunner, model)
+        new_runner: Callable[[], Runner] = partial(PlainRunner, model)
         if architectures.can_pack(model.config):
             capacity = cache_bytes // architectures.cache_bytes_per_token(model)
             if capacity < 2:

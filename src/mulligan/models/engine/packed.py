@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from mulligan.models.engine.attention import IMPLEMENTATION, KeyValueStore, PackedPass
+from mulligan.models.engine.attention import IMPLEMENTATION, PackedPass
 from mulligan.models.engine.grouping import Span
 from mulligan.models.engine.job import Job
+from mulligan.models.engine.key_values import KeyValueStore
 from mulligan.models.engine.prefix_cache import PrefixCache
 
 _PROMPT_TOKENS_PER_PASS = 512
@@ -19,7 +20,7 @@ class PackedRunner:
     def __init__(self, model: PreTrainedModel, capacity: int) -> None:
         self._model = model
         self._cache = PrefixCache(capacity)
-        self._store = KeyValueStore(capacity + 1)
+        self._store = KeyValueStore(capacity + 1, model.config.num_key_value_heads, model.device)
         self._spare_slot = capacity  # takes the keys that nobody will read
         self._paths: dict[Job, list[int]] = {}
 
@@ -67,15 +68,15 @@ class PackedRunner:
     def _forward(self, tokens: list[tuple[int, int, int]], spans: list[Span], rows: list[int]) -> Tensor:
         model = self._model
         padding = [(0, 0, self._spare_slot)] * (-len(tokens) % _TOKEN_STEP if len(tokens) > _TOKEN_STEP else 0)
-        ids, positions, slots = torch.tensor(tokens + padding, device=model.device).T.contiguous()
+        ids, positions, slots = zip(*tokens, *padding, strict=True)
         original = model.config._attn_implementation
         model.config._attn_implementation = IMPLEMENTATION
         try:
             # The whole model runs, not just its body, because some heads scale or cap their logits.
             logits: Tensor = model(
-                input_ids=ids[None],
-                position_ids=positions[None],
-                logits_to_keep=ids.new_tensor(rows),
+                input_ids=torch.tensor([ids], device=model.device),
+                position_ids=torch.tensor([positions], device=model.device),
+                logits_to_keep=torch.tensor(rows, dtype=torch.int64, device=model.device),
                 use_cache=False,
                 packed_pass=PackedPass(self._store, spans, slots),
             ).logits

@@ -1,6 +1,7 @@
 """The slow path that suits any architecture: one job at a time, with the model's own attention and cache."""
 
 from collections.abc import Sequence
+from inspect import signature
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ class PlainRunner:
     def __init__(self, model: PreTrainedModel) -> None:
         self._model = model
         self._use_cache = not rescales_positions(model.config)
+        self._last_only = {"logits_to_keep": 1} if "logits_to_keep" in signature(model.forward).parameters else {}
         self._caches: dict[Job, dict[str, Any]] = {}
 
     @torch.no_grad()  # not inference mode: a model may keep tensors from this pass, and a trainer could not use them
@@ -24,9 +26,8 @@ class PlainRunner:
         job = jobs[0]
         cache = self._caches.get(job, {})
         ids = torch.tensor([job.ids[-1:] if cache else job.ids], device=self._model.device)
-        keep = {"logits_to_keep": 1} if self._model._supports_logits_to_keep() else {}
-        output = self._model(input_ids=ids, use_cache=self._use_cache, **cache, **keep)
-        self._caches[job] = {name: output[name] for name in _CACHE_NAMES if name in output.keys()}  # noqa: SIM118
+        output = self._model(input_ids=ids, use_cache=self._use_cache, **cache, **self._last_only)
+        self._caches[job] = {name: value for name, value in output.items() if name in _CACHE_NAMES}
         return [job], output.logits[:, -1]
 
     def release(self, job: Job) -> None:

@@ -1,5 +1,6 @@
 """Choosing tokens. Each job draws one number a token from its own generator, so its batch does not matter."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from mulligan.core.errors import ModelError
 from mulligan.models.engine.job import Job
 
-_ROWS_AT_ONCE = 32  # keeps the vocabulary-wide temporaries in the processor's cache
+_ROWS_AT_ONCE = 8  # keeps the vocabulary-wide temporaries in the processor's cache
 _MIN_TEMPERATURE = 1e-20  # dividing by less could overflow
 
 
@@ -17,33 +18,33 @@ def sample(jobs: Sequence[Job], logits: Tensor) -> None:
     by_settings: dict[tuple[float, float], list[int]] = {}
     for row, job in enumerate(jobs):
         by_settings.setdefault((job.sampling.temperature, job.sampling.top_p), []).append(row)
+    # Two buffers serve every batch, because faulting in fresh memory takes several times as long as the arithmetic.
+    buffers = logits.new_empty(2, _ROWS_AT_ONCE, logits.shape[-1], dtype=torch.float32)
     for (temperature, top_p), alike in by_settings.items():
         for start in range(0, len(alike), _ROWS_AT_ONCE):
             rows = alike[start : start + _ROWS_AT_ONCE]
-            draws = [1 - jobs[row].random.random() for row in rows]
-            tokens, logprobs = _choose(logits[rows].float(), temperature, top_p, draws)
-            for row, token, logprob in zip(rows, tokens.tolist(), logprobs.tolist(), strict=True):
-                jobs[row].append(token, logprob)
+            scores, probs = buffers[:, : len(rows)]
+            for target, row in zip(scores, rows, strict=True):
+                target.copy_(logits[row])
+            if temperature not in (0, 1):
+                scores /= max(temperature, _MIN_TEMPERATURE)
+            torch.softmax(scores, -1, out=probs)
+            if probs[:, 0].isnan().any():  # softmax spreads a NaN over its row
+                raise ModelError("The model's logits are not numbers. If it was just trained, lower the learning rate.")
+            if temperature == 0:
+                tokens = scores.argmax(-1, keepdim=True)
+            else:
+                tokens = _draw(probs, top_p, [jobs[row] for row in rows], scratch=scores)
+            for row, token, prob in zip(rows, tokens.tolist(), probs.gather(-1, tokens).tolist(), strict=True):
+                jobs[row].append(token[0], math.log(prob[0]))
 
 
-def _choose(logits: Tensor, temperature: float, top_p: float, draws: list[float]) -> tuple[Tensor, Tensor]:
-    if temperature not in (0, 1):
-        logits = logits / max(temperature, _MIN_TEMPERATURE)
-    probs = logits.softmax(-1)
-    if probs[:, 0].isnan().any():  # softmax spreads a NaN over its row
-        raise ModelError("The model's logits are not numbers. If it was just trained, lower the learning rate.")
-    if temperature == 0:
-        tokens = logits.argmax(-1, keepdim=True)
-    elif top_p == 1:
-        tokens = _invert_cdf(probs, draws)
-    else:
+def _draw(probs: Tensor, top_p: float, jobs: Sequence[Job], scratch: Tensor) -> Tensor:
+    if top_p < 1:
         ranked, order = probs.sort(descending=True, stable=True)
-        beyond_nucleus = ranked.cumsum(-1) - ranked >= top_p
-        tokens = order.gather(-1, _invert_cdf(ranked.masked_fill(beyond_nucleus, 0), draws))
-    return tokens[:, 0], probs.gather(-1, tokens)[:, 0].log()
-
-
-def _invert_cdf(weights: Tensor, draws: list[float]) -> Tensor:
-    """Draws lie in (0, 1], so the search neither stops on a weight of zero nor runs off the end."""
-    cdf = weights.cumsum(-1)
-    return torch.searchsorted(cdf, cdf.new_tensor(draws)[:, None] * cdf[:, -1:])
+        nucleus = ranked.masked_fill(ranked.cumsum(-1) - ranked >= top_p, 0)
+        return order.gather(-1, _draw(nucleus, 1, jobs, scratch))
+    cdf = torch.cumsum(probs, -1, out=scratch)
+    # Draws lie in (0, 1], so the search neither stops on a probability of zero nor runs off the end.
+    draws = cdf.new_tensor([[1 - job.random.random()] for job in jobs])
+    return torch.searchsorted(cdf, draws * cdf[:, -1:])

@@ -16,6 +16,7 @@ Kind = Literal[
     "reply",  # a later turn of the user
     "note",  # shown, but neither steps the environment nor ends the episode
     "interrupted",  # an assistant turn that is shown but never ran
+    "aside",  # a user's own call or its result, which the agent never sees
 ]
 Failure = Literal[
     "invalid",  # unreadable, an unknown tool, or arguments outside the schema
@@ -52,6 +53,18 @@ def node_ids(path: Path) -> list[str]:
 
 def messages_of(path: Path) -> tuple[Message, ...]:
     return tuple(event.message for event in path)
+
+
+def agent_view(path: Path) -> tuple[tuple[int, Message], ...]:
+    """The messages that the agent saw, each with its index in the path.
+
+    A log without a system prompt still has a root, to hold the tools. That empty message was never shown.
+    """
+    return tuple(
+        (index, event.message)
+        for index, event in enumerate(path)
+        if event.kind != "aside" and (event.message.role != "system" or event.message.content)
+    )
 
 
 def opening_of(path: Path) -> Path:

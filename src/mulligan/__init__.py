@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from mulligan.pipeline.diagnosing import diagnose
     from mulligan.pipeline.exporting import export
     from mulligan.pipeline.fitting import train
+    from mulligan.pipeline.mending import repair
     from mulligan.pipeline.reading import audit, stats
     from mulligan.pipeline.rounds import run
-    from mulligan.pipeline.sampling import collect, repair
+    from mulligan.pipeline.sampling import collect
     from mulligan.pipeline.scaffold import init
     from mulligan.pipeline.scoring import evaluate
 
@@ -40,7 +41,8 @@ _HOMES = {
     "pipeline.exporting": ("export",),
     "pipeline.reading": ("audit", "stats"),
     "pipeline.rounds": ("run",),
-    "pipeline.sampling": ("collect", "repair"),
+    "pipeline.sampling": ("collect",),
+    "pipeline.mending": ("repair",),
     "pipeline.scaffold": ("init",),
     "pipeline.scoring": ("evaluate",),
 }

@@ -18,9 +18,10 @@ from mulligan.pipeline.demo import DemoResult
 from mulligan.pipeline.diagnosing import Diagnosed
 from mulligan.pipeline.exporting import Exported
 from mulligan.pipeline.fitting import Trained
+from mulligan.pipeline.mending import Repaired
 from mulligan.pipeline.reading import Audit
 from mulligan.pipeline.rounds import RunResult
-from mulligan.pipeline.sampling import Collected, Repaired
+from mulligan.pipeline.sampling import Collected
 from mulligan.pipeline.scaffold import Scaffolded
 from mulligan.pipeline.scoring import Evaluation
 

@@ -16,6 +16,7 @@ Cause = Literal[
     "evaluator_error",
     "wrong_plan",
     "loop",
+    "user_error",  # a simulated user strayed from its scenario
 ]
 Style = Literal["direct", "partial", "ambiguous", "wrong"]
 
@@ -26,6 +27,9 @@ class Diagnosis(Record):
     cause: Cause
     status: Literal["hypothesis", "verified"] = "hypothesis"
     evidence: str
+    source: Literal["rules", "reference", "critic", "label"] = "rules"
+    pattern: str = ""
+    """What failures of this sort have in common, with no task's values."""
 
 
 class Skill(Record):

@@ -1,60 +1,114 @@
 """Runs repair methods over a run's failures."""
 
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from mulligan.core.episode import Episode, Origin, Review
-from mulligan.core.errors import ModelError
+from mulligan.core.errors import EnvError, ModelError
 from mulligan.core.skills import Skill
-from mulligan.diagnosis.rules import diagnose
 from mulligan.diagnosis.skills import match_skills
+from mulligan.methods.attempt import Attempt, Method
 from mulligan.methods.job import Job
-from mulligan.methods.resft import Attempt, Method
+
+_WAVES = 8
+_NO_REPAIR = ("evaluator_error", "user_error")
 
 
-async def repair(
-    job: Job, failures: Sequence[str], methods: Mapping[str, Method], skills: Sequence[Skill], attempts: int
-) -> set[str]:
-    """Each method gets up to `attempts` tries at each failure, and stops at its first accepted example.
+@dataclass
+class Case:
+    """One method's progress with one failure."""
 
-    Gives the failures that were repaired.
-    """
-    repaired: set[str] = set()
+    failure: str
+    family: str
+    method: str
+    tries: int = 0
+    accepted: int = 0
+    closed: bool = False
 
-    async def repair_one(item: tuple[str, str]) -> None:
-        failure_id, method = item
-        failure = job.store.episode(failure_id)
-        assert failure is not None
-        for number in range(attempts):
-            lineage = {"parent": failure.id, "faults": failure.faults}
-            origin = job.origin(method, failure.task, "train", failure.seed, number, **lineage)
-            if not job.stored(origin):
-                await attempt(origin, number, failure)
-            decision = job.store.review(origin.id)
-            assert decision is not None
-            if decision.rejection is None:
-                repaired.add(failure_id)
-            # An outage uses up no attempts, and a method that does not apply needs no more.
-            if decision.rejection in (None, "unscored") or job.store.episode(origin.id) is None:
+
+@dataclass(frozen=True)
+class Repairer:
+    """Each method gets up to `attempts` tries at each failure, and stops once it has `keep` examples."""
+
+    job: Job
+    methods: Mapping[str, Method]
+    skills: Sequence[Skill]
+    attempts: int
+    keep: int = 1
+
+    def cases(self, families: Mapping[str, str]) -> list[Case]:
+        """`families` has the family of each failure."""
+        return [Case(failure, family, method) for failure, family in families.items() for method in self.methods]
+
+    async def repair_all(self, cases: Sequence[Case]) -> None:
+        async def finish(case: Case) -> None:
+            while not case.closed:
+                await self._advance(case)
+
+        await self.job.for_each("repair", cases, finish)
+
+    async def repair_within(self, budget: int, cases: Sequence[Case], pool: Counter[str], passed: Counter[str]) -> None:
+        """Spend `budget` tries in waves, on the families that retain least of their `pool` of first attempts."""
+        wave_size = -(-budget // _WAVES)
+        while budget:
+            repaired = {case.failure: case.family for case in cases if case.accepted}
+            wave = steer(cases, pool, passed + Counter(repaired.values()), min(budget, wave_size))
+            if not wave:
                 return
+            spent = sum(case.tries for case in wave)
+            await self.job.for_each("repair", wave, self._advance)
+            budget -= sum(case.tries for case in wave) - spent
 
-    async def attempt(origin: Origin, number: int, failure: Episode) -> None:
-        if not (briefing := await job.brief(origin)):
+    async def _advance(self, case: Case) -> None:
+        store = self.job.store
+        failure = store.episode(case.failure)
+        assert failure is not None
+        lineage = {"parent": failure.id, "faults": failure.faults}
+        *earlier, origin = (
+            self.job.origin(case.method, failure.task, "train", failure.seed, number, **lineage)
+            for number in range(case.tries + 1)
+        )
+        if not self.job.stored(origin):
+            await self._try(origin, failure, tuple(filter(None, (store.episode(other.id) for other in earlier))))
+        decision, ran = store.review(origin.id), store.episode(origin.id) is not None
+        assert decision is not None
+        case.tries += ran
+        case.accepted += decision.rejection is None
+        outage = decision.rejection == "unscored"  # it must not use up the tries: the same command goes on from here
+        case.closed = not ran or outage or case.accepted >= self.keep or case.tries >= self.attempts
+
+    async def _try(self, origin: Origin, failure: Episode, earlier: tuple[Episode, ...]) -> None:
+        job, diagnosis = self.job, self.job.store.findings.diagnosis(failure.id)
+        if diagnosis and diagnosis.cause in _NO_REPAIR:
+            job.store.reject(origin, Review(rejection=diagnosis.cause, detail=diagnosis.evidence))
             return
-        diagnosis = diagnose(failure.path, briefing.reference_calls)
-        job.store.findings.add_diagnosis(failure.id, diagnosis)
-        matched = match_skills(skills, failure.path, diagnosis)
-        simulator = job.agent.user if job.agent else None
+        matched = match_skills(self.skills, failure.path, diagnosis)
         try:
-            branch = await methods[origin.method](
-                Attempt(origin, number, failure, diagnosis, matched[number % len(matched)], simulator)
-            )
-        except ModelError as error:
+            briefing = await job.runner.brief(origin.task)
+            attempt = Attempt(job, origin, failure, diagnosis, briefing, matched[len(earlier) % len(matched)], earlier)
+            branch = await self.methods[origin.method](attempt)
+        except (ModelError, EnvError) as error:
             job.record_unscored(origin, error)
+            return
+        if isinstance(branch, str):
+            job.store.reject(origin, Review(rejection=branch))
         else:
-            if isinstance(branch, str):
-                job.store.reject(origin, Review(rejection=branch))
-            else:
-                await job.run(branch, briefing)
+            await job.run(branch, briefing)
 
-    await job.for_each("repair", [(failure, method) for failure in failures for method in methods], repair_one)
-    return repaired
+
+def steer(cases: Sequence[Case], pool: Counter[str], retained: Counter[str], size: int) -> list[Case]:
+    """Choose a wave. Each try goes to the family that would retain least if the tries before it all succeeded."""
+    repaired = {case.failure for case in cases if case.accepted}
+    waiting: defaultdict[str, deque[Case]] = defaultdict(deque)
+    for case in sorted(cases, key=lambda case: (case.failure in repaired, case.tries)):
+        if not case.closed:
+            waiting[case.family].append(case)
+    hoped, wave = retained.copy(), list[Case]()
+    while waiting and len(wave) < size:
+        family = min(waiting, key=lambda family: (hoped[family] / pool[family], family))
+        wave.append(waiting[family].popleft())
+        hoped[family] += 1
+        if not waiting[family]:
+            del waiting[family]
+    return wave

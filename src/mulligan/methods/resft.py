@@ -1,114 +1,66 @@
-"""Agent-Reflex's three repairs, forward repair, and the unguided retry that is their control."""
+"""Agent-Reflex's three repairs, forward repair, and the unguided retries that are their controls."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import get_args
 
-from mulligan.core.episode import Episode, Origin
+from mulligan.core.episode import Episode
 from mulligan.core.messages import Message
-from mulligan.core.model import Model
 from mulligan.core.record import derive_seed
-from mulligan.core.skills import Diagnosis, Skill, Style
+from mulligan.core.skills import Style
 from mulligan.core.tree import Event, Path, executed_calls, note, turn_end
+from mulligan.methods.attempt import Attempt, Method
 from mulligan.methods.corrections import phrase_correction, write_correction
 from mulligan.rollout.branching import Branch
 
 NOT_RUN = "Not run: the user stopped this call."
 
 
-@dataclass(frozen=True)
-class Attempt:
-    """One try at repairing one failure."""
-
-    origin: Origin
-    number: int
-    failure: Episode
-    diagnosis: Diagnosis | None
-    skill: Skill
-    simulator: Model | None
-
-    def before_wrong_turn(self) -> Path:
-        """An undiagnosed failure branches from the start."""
-        return self.failure.path[: self.diagnosis.message_index] if self.diagnosis else ()
-
-    def after_wrong_turn(self) -> Path:
-        path = self.failure.path
-        return path[: turn_end(path, self.diagnosis.message_index)] if self.diagnosis else ()
-
-    def was_planted(self) -> bool:
-        return self.diagnosis is not None and self.failure.path[self.diagnosis.message_index].author == "script"
-
-    def with_skill(self, **fields: object) -> Origin:
-        return self.origin.model_copy(update={"skill": self.skill.label, "guidance": self.skill.text, **fields})
-
-    def guided_from(self, history: Path, *, keeps_mistake: bool = False) -> Branch:
-        return Branch(self.with_skill(keeps_mistake=keeps_mistake), history, guidance=self.skill.text)
-
-
-Method = Callable[[Attempt], Awaitable[Branch | str]]
-"""Gives the branch to run, or the reason why the method does not apply to the failure."""
-
-
 async def sr(attempt: Attempt) -> Branch | str:
-    return "planted_mistake" if attempt.was_planted() else attempt.guided_from(attempt.before_wrong_turn())
+    return "planted_mistake" if attempt.was_planted() else _guided(attempt, attempt.before_wrong_turn())
 
 
 async def kr(attempt: Attempt) -> Branch | str:
-    return "planted_mistake" if attempt.was_planted() else attempt.guided_from(())
+    return "planted_mistake" if attempt.was_planted() else _guided(attempt, ())
 
 
 async def forward(attempt: Attempt) -> Branch | str:
     history = attempt.after_wrong_turn()
-    if _is_over(attempt.failure, history):
-        return "wrong_turn_was_last"
-    return attempt.guided_from(history, keeps_mistake=bool(history))
+    return "wrong_turn_was_last" if _is_over(attempt.failure, history) else _guided(attempt, history)
 
 
 async def ur(attempt: Attempt) -> Branch | str:
     path, diagnosis, skill = attempt.failure.path, attempt.diagnosis, attempt.skill
-    last_turn = max(index for index, event in enumerate(path) if event.message.role == "assistant")
-    history, interruption = _stop_at(path, diagnosis.message_index if diagnosis else last_turn)
+    turns = [index for index, event in enumerate(path) if event.message.role == "assistant"]
+    if not turns:
+        return "no_turn_to_correct"
+    history, interruption = _stop_at(path, diagnosis.message_index if diagnosis else turns[-1])
     styles = get_args(Style)
     style: Style = styles[(derive_seed(attempt.failure.seed) + attempt.number) % len(styles)]
-    if attempt.simulator:
-        correction = await write_correction(
-            attempt.simulator, skill, style, history + interruption, attempt.origin.seed
-        )
+    if simulator := attempt.agent.user:
+        correction = await write_correction(simulator, skill, style, history + interruption, attempt.origin.seed)
     else:
         correction = phrase_correction(skill, style, diagnosis.cause if diagnosis else None)
-    return Branch(
-        attempt.with_skill(variant=style, keeps_mistake=True), history, context=[*interruption, note(correction)]
-    )
+    branch = attempt.branch(history, guidance=skill.text, skill=skill.label, variant=style, keeps_mistake=True)
+    return replace(branch, context=[*interruption, note(correction)], guidance="")  # only the user knew the skill
 
 
-async def retry(attempt: Attempt) -> Branch | str:
-    return "planted_mistake" if attempt.was_planted() else Branch(attempt.origin)
+def unguided(method: Method) -> Method:
+    """The same branch point with no skill. The skill's name stays, so that its lift can be measured."""
+
+    async def control(attempt: Attempt) -> Branch | str:
+        branch = await method(attempt)
+        return branch if isinstance(branch, str) else attempt.branch(branch.history, skill=branch.origin.skill)
+
+    return control
 
 
-async def retry_sr(attempt: Attempt) -> Branch | str:
-    return _unguided(await sr(attempt))
+CONTROLS = {"kr": "retry", "sr": "retry-sr", "forward": "retry-forward"}
+_GUIDED: dict[str, Method] = {"sr": sr, "kr": kr, "ur": ur, "forward": forward}
+METHODS = _GUIDED | {control: unguided(_GUIDED[method]) for method, control in CONTROLS.items()}
 
 
-async def retry_forward(attempt: Attempt) -> Branch | str:
-    return _unguided(await forward(attempt))
-
-
-METHODS: dict[str, Method] = {
-    "sr": sr,
-    "kr": kr,
-    "ur": ur,
-    "forward": forward,
-    "retry": retry,
-    "retry-sr": retry_sr,
-    "retry-forward": retry_forward,
-}
-
-
-def _unguided(branch: Branch | str) -> Branch | str:
-    """The skill's name stays, since this branch is the control that its lift is measured against."""
-    if isinstance(branch, str):
-        return branch
-    return Branch(branch.origin.model_copy(update={"guidance": ""}), branch.history)
+def _guided(attempt: Attempt, history: Path) -> Branch:
+    return attempt.branch(history, guidance=attempt.skill.text, skill=attempt.skill.label)
 
 
 def _is_over(failure: Episode, history: Path) -> bool:

@@ -47,3 +47,12 @@ async def diagnose_round(
         failures = store.episode_ids(job=job, method="collect", outcome="failed")
         await for_each("diagnose", failures, examine, concurrency or DEFAULT_CONCURRENCY)
     return Diagnosed(failures=len(failures), causes=dict(sorted(causes.items(), key=lambda item: (-item[1], item[0]))))
+
+
+async def diagnose_failures(store: Store, runner: Runner, failures: list[str]) -> None:
+    for id in failures:
+        failure = store.episode(id)
+        assert failure is not None
+        store.findings.add_diagnosis(
+            id, rules.diagnose(failure.path, (await runner.brief(failure.task)).reference_calls)
+        )

@@ -87,7 +87,11 @@ class RepairSettings(Record):
     skills: Path | None = None
     """A TOML file of skills, used in place of the environment's."""
     attempts: Count = 4
-    """Tries for each failure and method. They stop at the first accepted example."""
+    """The most tries for each failure and method."""
+    keep: Count = 1
+    """Examples to keep for each failure and method, after which its tries stop."""
+    budget: Count | None = None
+    """Tries in all. They go to the task families that retain least."""
     failures: Count | None = None
     """How many failures to repair. Defaults to all."""
     temperature: Temperature = 1.0

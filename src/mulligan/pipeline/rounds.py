@@ -14,8 +14,9 @@ from mulligan.pipeline.diagnosing import Diagnosed, diagnose_round
 from mulligan.pipeline.exporting import Exported, export
 from mulligan.pipeline.fitting import Trained, train_round
 from mulligan.pipeline.jobs import load_runner
+from mulligan.pipeline.mending import Repaired, repair_round
 from mulligan.pipeline.options import AgentOptions, CollectOptions, EvalOptions, RepairOptions, TrainOptions
-from mulligan.pipeline.sampling import Collected, Repaired, collect_round, demonstrate, repair_round, train_tasks
+from mulligan.pipeline.sampling import Collected, collect_round, demonstrate, train_tasks
 from mulligan.pipeline.scoring import Evaluation, evaluate_round
 
 log = logging.getLogger(__name__)

@@ -17,9 +17,8 @@ def review_log(episode: Episode, hidden: str) -> Review:
     if verdict.stop_reason not in FINISHED:
         return Review(rejection="unfinished", detail=verdict.stop_reason)
     if episode.parent or episode.guidance:
-        after = [index for index in range(episode.branch, len(episode.path)) if _is_action(episode, index)]
         notes = [index for index, event in enumerate(episode.path) if (event.kind, event.author) == ("note", "user")]
-        if leak := find_leak(episode.path, [*notes, *after], episode.guidance, hidden):
+        if leak := find_leak(episode.path, [*notes, *_continuation(episode)], episode.guidance, hidden):
             return Review(rejection=leak.reason, detail=leak.detail)
     trained = trainable_turns(episode)
     return Review(trained=trained) if trained else Review(rejection="nothing_to_train")
@@ -41,13 +40,11 @@ async def review(episode: Episode, hidden: str, runner: Runner) -> Review:
 
 def trainable_turns(episode: Episode) -> tuple[int, ...]:
     """The assistant's turns after the branch point, without those that the rules show to be the policy's mistakes."""
-    mistakes = {mistake.message_index for mistake in find_mistakes(episode.path)}
-    return tuple(
-        index
-        for index in range(episode.branch, len(episode.path))
-        if _is_action(episode, index) and (index not in mistakes or episode.path[index].author == "script")
-    )
+    mistakes = [] if episode.method == "demonstration" else find_mistakes(episode.path)
+    return tuple(sorted(set(_continuation(episode)) - {mistake.message_index for mistake in mistakes}))
 
 
-def _is_action(episode: Episode, index: int) -> bool:
-    return episode.path[index].kind == "action"
+def _continuation(episode: Episode) -> list[int]:
+    """What the assistant said after the branch point, a revision signal included."""
+    turns = enumerate(episode.path[episode.branch :], episode.branch)
+    return [index for index, event in turns if event.message.role == "assistant" and event.kind != "interrupted"]

@@ -39,12 +39,22 @@ class Observation:
         return cls(f"Error: {reason}", error, fault)
 
 
+@dataclass(frozen=True)
+class Feedback:
+    """What checks that the agent may see say about its answer."""
+
+    passed: bool
+    text: str
+
+
 class TaskSource(ABC):
     """What an environment class says about itself, before any episode starts."""
 
     pass_mark: ClassVar[float] = 1.0
     judged: ClassVar[bool] = False
     """Set this if the verifier asks a model."""
+    hidden_verifier: ClassVar[bool] = False
+    """Set this if the verifier gives only the final verdict, which must never start a retry or reach the agent."""
     held_out_faults: ClassVar[Sequence[FaultKind]] = ()
     """Kinds of fault that only evaluation injects."""
 
@@ -76,6 +86,10 @@ class Environment(TaskSource):
 
     async def hear(self, text: str) -> Observation | None:
         """React to a turn without calls. None hands the words to the user, or takes them as the final answer."""
+        return None
+
+    async def feedback(self, answer: str) -> Feedback | None:
+        """Try an answer on checks that the agent may see. None when there are no such checks."""
         return None
 
     async def close(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from mulligan.core.environment import Environment, Observation, Opening, Step, TaskSource
+from mulligan.core.environment import Environment, Feedback, Observation, Opening, Step, TaskSource
 from mulligan.core.errors import MulliganError, ToolError
 from mulligan.core.faults import Fault
 from mulligan.core.messages import ToolCall
@@ -24,7 +24,7 @@ class ToolEnvironment(TaskSource):
     """One ordinary class: its docstring is the system prompt, and its attributes are its state.
 
     It needs `tasks`, `verify` and methods marked with `@tool`. It may add `system_prompt`, `reference`,
-    `demonstration`, `faults`, `skills`, `setup`, `close`, `snapshot`, `restore` and `normalize`.
+    `demonstration`, `feedback`, `faults`, `skills`, `setup`, `close`, `snapshot`, `restore` and `normalize`.
     """
 
 
@@ -67,6 +67,10 @@ class ToolAdapter(Environment):
         wants_transcript = len(inspect.signature(self._class.verify).parameters) > 2  # type: ignore[attr-defined]
         score: float = await self._hook("verify", answer, *([transcript] if wants_transcript else []))
         return score
+
+    async def feedback(self, answer: str) -> Feedback | None:
+        feedback: Feedback | None = await self._hook("feedback", answer)
+        return feedback
 
     async def close(self) -> None:
         try:

@@ -1,0 +1,139 @@
+"""Fair preference pairs: a pass and a failure that had the same chance, and differ only in what the policy did."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from mulligan.core.episode import FINISHED, Episode
+from mulligan.core.tree import node_ids
+from mulligan.data.examples import load_example, select
+from mulligan.data.leaks import find_leak
+from mulligan.store import Store
+
+Unfairness = Literal[
+    "no_failure_to_pair",
+    "different_state",
+    "different_feedback",
+    "not_the_policys_turns",
+    "different_context",
+    "different_budget",
+    "guided",
+]
+"""In the order of the checks, so a later one is a nearer miss."""
+_NOT_THE_AGENTS_FAULT = ("evaluator_error", "user_error")
+
+
+@dataclass(frozen=True)
+class Pair:
+    chosen: Episode
+    rejected: Episode
+    branch: int
+    """The paths are equal before this index, where each has another assistant turn."""
+    guided: bool
+    """The policy saw private guidance on either side."""
+
+
+def select_pairs(
+    store: Store, methods: Collection[str] = (), jobs: Collection[str] = (), *, guided: bool = False
+) -> Iterator[Pair | str]:
+    """For each candidate of these methods and jobs, or of all, its best pair or the reason why it has none.
+
+    The rejected side may come from any method and job. Only one task's episodes are in memory at a time.
+    """
+    passes = defaultdict(list)
+    for candidate, rejection in select(store, methods, jobs):
+        if rejection is None or rejection == "duplicate":  # of two equal examples, only the second may have a fair pair
+            passes[candidate.task].append(candidate)
+        else:
+            yield rejection
+    failures = _failures_by_task(store)
+    for task in sorted(passes):
+        examples = [load_example(store, candidate).episode for candidate in passes[task]]
+        rivals = [failure for failure in map(store.episode, failures[task]) if failure and _can_lose(store, failure)]
+        yield from _pair_up(examples, rivals, guided)
+
+
+def turns_from(episode: Episode, start: int) -> tuple[int, ...]:
+    """The indices of the assistant's turns, mistakes included. From a pair's branch, they are the ones compared."""
+    path = episode.path
+    return tuple(i for i in range(start, len(path)) if path[i].message.role == "assistant" and path[i].kind != "aside")
+
+
+def _failures_by_task(store: Store) -> defaultdict[str, list[str]]:
+    failed = set(store.episode_ids(outcome="failed", split="train")) - store.findings.vetoed()
+    by_task = defaultdict(list)
+    for candidate in store.candidates():
+        if candidate.id in failed:
+            by_task[candidate.task].append(candidate.id)
+    return by_task
+
+
+def _can_lose(store: Store, failure: Episode) -> bool:
+    """Whether the failure is the policy's own, in a known state. No review has looked for leaks in a failure."""
+    diagnosis = store.findings.diagnosis(failure.id)
+    if failure.recorded or failure.verdict.error or (diagnosis and diagnosis.cause in _NOT_THE_AGENTS_FAULT):
+        return False
+    written = list(turns_from(failure, failure.branch))
+    return not (failure.guidance and find_leak(failure.path, written, failure.guidance, hidden=""))
+
+
+def _pair_up(examples: Sequence[Episode], failures: Sequence[Episode], allow_guided: bool) -> Iterator[Pair | str]:
+    """Each distinct passing path is chosen once. Equally near failures take turns at being rejected."""
+    nodes = {episode.id: node_ids(episode.path) for episode in (*examples, *failures)}
+    leaf = {id: path[-1] for id, path in nodes.items()}
+    uses: Counter[str] = Counter()
+    for chosen in sorted(examples, key=lambda example: (_was_guided(example), leaf[example.id])):
+        if not chosen.passed:  # a person's label has overruled the verifier
+            yield chosen.verdict.outcome
+            continue
+        if uses[leaf[chosen.id]]:
+            yield "duplicate"
+            continue
+        shared = [len(set(nodes[chosen.id]) & set(nodes[failure.id])) for failure in failures]
+        matches = [_match(chosen, failure, n, allow_guided) for failure, n in zip(failures, shared, strict=True)]
+        if pairs := [match for match in matches if isinstance(match, Pair)]:
+            best = min(pairs, key=lambda p: (-p.branch, p.guided, uses[leaf[p.rejected.id]], leaf[p.rejected.id]))
+            uses.update([leaf[chosen.id], leaf[best.rejected.id]])
+            yield best
+        else:
+            yield max(matches, key=get_args(Unfairness).index, default="no_failure_to_pair")
+
+
+def _match(chosen: Episode, rejected: Episode, branch: int, allow_guided: bool) -> Pair | Unfairness:
+    sides = (chosen, rejected)
+    if (chosen.environment, chosen.faults) != (rejected.environment, rejected.faults):
+        return "different_state"
+    if any(event.kind == "note" for side in sides for event in side.path[branch:]):
+        return "different_feedback"
+    if not all(_is_own_work(side, branch) for side in sides):
+        return "not_the_policys_turns"
+    if not all(branch in turns_from(side, branch) for side in sides):
+        return "different_context"
+    if chosen.path[branch].message == rejected.path[branch].message:
+        return "different_context"
+    if not _fits_budget(chosen, rejected):
+        return "different_budget"
+    guided = any(map(_was_guided, sides))
+    return "guided" if guided and not allow_guided else Pair(chosen, rejected, branch, guided)
+
+
+def _is_own_work(episode: Episode, start: int) -> bool:
+    """Turns before an episode's own branch point were planted, or sampled in another episode under its terms."""
+    return all(i >= episode.branch and episode.path[i].author == "policy" for i in turns_from(episode, start))
+
+
+def _fits_budget(chosen: Episode, rejected: Episode) -> bool:
+    """Whether the pass would have come about under the failure's limits too, so that one budget explains both."""
+    stop = rejected.verdict.stop_reason
+    if chosen.sampling != rejected.sampling or (stop == "context_full" and chosen.model != rejected.model):
+        return False
+    needed, used = len(turns_from(chosen, rejected.branch)), len(turns_from(rejected, rejected.branch))
+    if rejected.max_turns is None:  # an imported log does not say what its limit was
+        return stop in FINISHED or needed <= used
+    return needed <= rejected.max_turns
+
+
+def _was_guided(episode: Episode) -> bool:
+    """With `ur` only the user knew the skill, and the correction is part of the visible context."""
+    return bool(episode.guidance) and episode.method != "ur"

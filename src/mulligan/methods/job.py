@@ -56,6 +56,8 @@ class Job:
         """Run a branch, review it if it may become an example, and store both."""
         episode = await self.runner.run(branch, self.agent)
         decision = await review(episode, briefing.hidden, self.runner) if episode.split == "train" else None
+        if decision and branch.least_score is not None:
+            decision = _held_to(branch.least_score, episode, decision)
         self._record(episode, decision)
         return episode
 
@@ -88,6 +90,15 @@ class Job:
             if not self.outcomes["passed"] + self.outcomes["failed"]:
                 raise MulliganError(f"{summary}; mend that, then run the same command")
             log.warning("%s. The same command tries them again.", summary)
+
+
+def _held_to(least_score: float, episode: Episode, decision: Review) -> Review:
+    score = episode.verdict.score or 0.0
+    if decision.rejection == "failed" and score >= least_score:
+        return Review(rejection="partial", detail=f"it scored {score:g}, which is under the pass mark")
+    if decision.rejection is None and score < least_score:
+        return Review(rejection="score_too_low", detail=f"it scored {score:g}, and needed {least_score:g}")
+    return decision
 
 
 async def for_each(

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from mulligan.core.environment import Step
@@ -11,6 +11,7 @@ from mulligan.core.episode import Episode, Origin, StopReason, Verdict
 from mulligan.core.errors import EnvError, ModelError, ReplayError
 from mulligan.core.faults import Fault, Schedule
 from mulligan.core.messages import ToolCall, ToolSpec
+from mulligan.core.model import Usage
 from mulligan.core.record import as_text, digest, storable
 from mulligan.core.tasks import Task
 from mulligan.core.tree import Path
@@ -33,6 +34,14 @@ class Branch:
     """Played after the branch point, and so trained on."""
     guidance: str = ""
     """Shown to the policy alone, at the branch point."""
+    splice: Path = ()
+    """Part of another path. Its turns are executed after the script, and the policy goes on once a result differs."""
+    snapshots: dict[str, Snapshot] | None = None
+    """A search's own cache. The state after each of the policy's turns is left in it, for later branches."""
+    least_score: float | None = None
+    """An example must score this much as well as pass. An episode that scores it without passing is `partial`."""
+    spent: Usage = field(default_factory=Usage)
+    """What it cost to choose the branch. It is added to the episode's usage."""
 
 
 @dataclass(frozen=True)
@@ -68,13 +77,13 @@ class Runner:
         origin, conversation, state = branch.origin, None, ""
         branch_point = len(branch.history)
         try:
-            async with self.restored(origin.task, origin.faults, branch.history) as session:
+            async with self.restored(origin.task, origin.faults, branch.history, branch.snapshots) as session:
                 conversation = Conversation(session, origin.task, origin.seed)
                 await conversation.follow(branch.context)
                 branch_point = len(session.path)
                 await conversation.follow(branch.script)
                 if agent:
-                    stop = await conversation.run(agent, branch.guidance)
+                    stop = await self._go_on(conversation, branch, agent)
                 else:
                     stop = "ended" if session.ended else "answered"
                 state = digest(await session.state())
@@ -83,8 +92,16 @@ class Runner:
             verdict = unscored(error)
         if conversation is None:
             return self.episode(origin, agent, verdict)
-        played = {"path": conversation.session.path, "usage": conversation.usage}
+        played = {"path": conversation.session.path, "usage": branch.spent + conversation.usage}
         return self.episode(origin, agent, verdict, branch=branch_point, state=state, **played)
+
+    async def _go_on(self, conversation: Conversation, branch: Branch, agent: Agent) -> StopReason:
+        async def keep_state() -> None:
+            if branch.snapshots is not None and (snapshot := await conversation.session.snapshot()):
+                branch.snapshots[_key(branch.origin.task, branch.origin.faults, snapshot.path)] = snapshot
+
+        stop = await conversation.retrace(branch.splice, agent)
+        return stop or await conversation.run(agent, branch.guidance, keep_state)
 
     def episode(self, origin: Origin, agent: Agent | None, verdict: Verdict, **played: Any) -> Episode:
         policy: dict[str, Any] = {}
@@ -93,12 +110,14 @@ class Runner:
         return Episode(**dict(origin), verdict=verdict, environment=self.factory.identity, **policy, **played)
 
     @asynccontextmanager
-    async def restored(self, task: Task, faults: Schedule, history: Path) -> AsyncIterator[Session]:
+    async def restored(
+        self, task: Task, faults: Schedule, history: Path, snapshots: dict[str, Snapshot] | None = None
+    ) -> AsyncIterator[Session]:
         """A session in the state after `history`. The log is the truth, and a snapshot is a cache of it."""
         async with open_session(self.factory, task, faults) as session:
             if history:
-                key = digest(task.fingerprint, faults, history)
-                if snapshot := self._snapshots.get(key):
+                key = _key(task, faults, history)
+                if snapshot := (snapshots or {}).get(key) or self._snapshots.get(key):
                     await session.restore(snapshot)
                 else:
                     await session.replay(history)
@@ -143,6 +162,10 @@ class Runner:
             self._snapshots[key] = snapshot
             if len(self._snapshots) > _SNAPSHOTS_KEPT:
                 self._snapshots.popitem(last=False)
+
+
+def _key(task: Task, faults: Schedule, history: Path) -> str:
+    return digest(task.fingerprint, faults, history)
 
 
 def unscored(error: ModelError | EnvError) -> Verdict:

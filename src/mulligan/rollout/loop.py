@@ -1,7 +1,8 @@
 """The agent loop."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from mulligan.core.environment import Step
 from mulligan.core.episode import StopReason
@@ -10,9 +11,9 @@ from mulligan.core.messages import Message
 from mulligan.core.model import Guidance, Model, Request, Sampling, Usage
 from mulligan.core.record import derive_seed
 from mulligan.core.tasks import Task
-from mulligan.core.tree import Event, messages_of
+from mulligan.core.tree import Event, Path, messages_of
 from mulligan.envs.users import next_user_turn
-from mulligan.rollout.session import Session
+from mulligan.rollout.session import Session, environment_code
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,21 @@ class Conversation:
             if isinstance(step, str) and self.session.awaits_user and isinstance(self._task.user, list):
                 await self._ask_user(None)
 
-    async def run(self, agent: Agent, guidance: str) -> StopReason:
+    async def retrace(self, splice: Path, agent: Agent) -> StopReason | None:
+        """Execute another path's turns for as long as the same things come back. None if the episode goes on."""
+        starts = [index for index, event in enumerate(splice) if event.kind == "action"]
+        for start, end in pairwise([*starts, len(splice)]):
+            turn = len(self.session.path)
+            await self.session.act(splice[start].message, "script")
+            if stop := await self._stop_or_hand_back(agent):
+                return stop
+            if await self._observed(self.session.path[turn + 1 :]) != await self._observed(splice[start + 1 : end]):
+                break
+        return None
+
+    async def run(
+        self, agent: Agent, guidance: str, between_turns: Callable[[], Awaitable[None]] | None = None
+    ) -> StopReason:
         session = self.session
         if stop := await self._stop_or_hand_back(agent):
             return stop
@@ -65,7 +80,14 @@ class Conversation:
             await session.act(completion.message, "policy")
             if stop := await self._stop_or_hand_back(agent):
                 return stop
+            if between_turns:
+                await between_turns()
         return "max_turns"
+
+    async def _observed(self, events: Path) -> list[object]:
+        with environment_code():
+            normalize = self.session.environment.normalize
+            return [await normalize(e.message.content) if e.kind == "result" else e.message.content for e in events]
 
     async def _stop_or_hand_back(self, agent: Agent) -> StopReason | None:
         if self.session.ended:

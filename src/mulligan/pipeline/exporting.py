@@ -1,56 +1,119 @@
 """The `export` stage."""
 
-import json
+import logging
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import write_whole
-from mulligan.core.record import digest
-from mulligan.data.examples import Funnel, load_example, select
-from mulligan.data.formats import episode_row, openai_row
+from mulligan.data.examples import Funnel, select
+from mulligan.data.exports import FORMATS, Format, Target
+from mulligan.data.exports.card import data_card
+from mulligan.data.exports.destination import drafts
+from mulligan.data.exports.episodes import episode_row
+from mulligan.data.exports.format import Json, write_lines
+from mulligan.data.exports.ledger import Ledger
+from mulligan.data.exports.rows import Rows, example_rows, pair_rows, with_provenance
+from mulligan.data.exports.tokens import Tokens
+from mulligan.data.exports.trl import TrlDpo
+from mulligan.data.pairs import select_pairs
 from mulligan.pipeline.command import command
 from mulligan.pipeline.options import ExportOptions
+from mulligan.pipeline.roles import require_local_extra, run_address
 from mulligan.store import Store
+
+log = logging.getLogger(__name__)
 
 
 class Exported(Funnel):
     out: Path
+    rows: int
+    """Some formats need several rows for one example."""
+    files: list[Path]
+    """The export, then its data card and whatever its trainer needs."""
 
 
 @command(ExportOptions)
 def export(run: Path, options: ExportOptions) -> Exported:
-    """Write the run's examples, or its episodes, as JSON Lines."""
-    fates: Counter[str | None] = Counter()
+    """Write the run's examples for a trainer, with its config and a data card. Or write every episode."""
     with Store.open(run) as store:
-        if options.out.exists() and not (options.overwrite or _receipt(run, options.out).exists()):
-            raise MulliganError(f"{options.out} exists and is no export of this run; pass --overwrite to replace it")
-        with write_whole(options.out) as file:
-            for row in _rows(store, options):
-                fates[row if isinstance(row, str) else None] += 1
-                if not isinstance(row, str):
-                    file.write(json.dumps(row) + "\n")
-    with suppress(OSError):  # someone else's run may be read-only
-        _receipt(run, options.out).parent.mkdir(exist_ok=True)
-        _receipt(run, options.out).touch()
-    return Exported(**dict(Funnel.of(fates)), out=options.out)
+        result = _export_episodes(store, options) if options.format == "episodes" else _export_examples(store, options)
+    if not result.rows:
+        log.warning("Nothing was exported, so %s is empty: %s.", result.out, _why_empty(result, options))
+    return result
 
 
-def _receipt(run: Path, file: Path) -> Path:
-    """Marks a file as written by an export and not touched since, so that exporting again may replace it."""
-    status = file.stat()
-    return run / "exports" / digest(file.resolve(), status.st_size, status.st_mtime_ns)
+def _export_episodes(store: Store, options: ExportOptions) -> Exported:
+    fates: Counter[str | None] = Counter()
 
-
-def _rows(store: Store, options: ExportOptions) -> Iterator[dict[str, Any] | str]:
-    """A row, or the reason why a candidate has none."""
-    if options.format == "episodes":
+    def rows() -> Iterator[Json]:
         for episode in store.episodes():
             if not options.method or episode.method in options.method:
+                fates[None] += 1
                 yield episode_row(episode, store.findings.diagnosis(episode.id))
-        return
-    for candidate, rejection in select(store, options.method):
-        yield rejection or openai_row(load_example(store, candidate), provenance=options.provenance)
+
+    with drafts(store.folder, options.out, [], overwrite=options.overwrite) as folder:
+        write_lines(rows(), folder / options.out.name)
+    return Exported(**dict(Funnel.of(fates)), out=options.out, rows=fates[None], files=[options.out])
+
+
+def _export_examples(store: Store, options: ExportOptions) -> Exported:
+    out, format, ledger = options.out, _format(store.folder, options), Ledger(store)
+    card = format.target.beside("card.md")
+    beside = [card, *format.side_files()]
+    with drafts(store.folder, out, beside, overwrite=options.overwrite) as folder:
+        examples = _rows(store, options, format, ledger)
+        plain = chain.from_iterable(rows for rows, _ in examples)
+        format.write(
+            with_provenance(examples, format, ledger, folder) if options.provenance else plain, folder / out.name
+        )
+        for name, text in {card: data_card(format, ledger), **format.side_files()}.items():
+            (folder / name).write_text(text, "utf-8", newline="\n")
+    files = [out, *(out.parent / name for name in beside)]
+    return Exported(**dict(ledger.funnel), out=out, rows=ledger.rows, files=files)
+
+
+def _rows(store: Store, options: ExportOptions, format: Format, ledger: Ledger) -> Rows:
+    if isinstance(format, TrlDpo):
+        return pair_rows(store, select_pairs(store, options.method, guided=options.guided), format, ledger)
+    return example_rows(store, select(store, options.method, recorded=options.recorded), format, ledger)
+
+
+def _format(run: Path, options: ExportOptions) -> Format:
+    kind = FORMATS[options.format]
+    if kind.suffixes and options.out.suffix not in kind.suffixes:
+        raise MulliganError(f"{kind.name} goes by a file's suffix; end --out in {kind.suffixes[0]}")
+    model = _findable(str(options.model)) if options.model else _local_model(run)
+    is_wanted = kind.tokenizer == "optional" and (options.model or (model and find_spec("transformers")))
+    if not (is_wanted or kind.tokenizer == "required"):
+        return kind(Target(options.out, model))
+    if model is None:
+        raise MulliganError(
+            f"{kind.name} needs a tokenizer, and the run has no local model; pass --model NAME_OR_FOLDER"
+        )
+    require_local_extra()
+    from mulligan.models.rendering import Renderer
+
+    return kind(Target(options.out, model, Tokens(Renderer.load(model))))
+
+
+def _findable(model: str) -> str:
+    """The config is read from the export's folder, where a relative path would lead elsewhere."""
+    return str(Path(model).resolve()) if Path(model).is_dir() else model
+
+
+def _local_model(run: Path) -> str | None:
+    try:
+        address = run_address(run)
+    except MulliganError:  # the run was imported, or its model was a Python object
+        return None
+    return None if "base_url" in address else str(address["model"])
+
+
+def _why_empty(result: Exported, options: ExportOptions) -> str:
+    if not result.rejections:
+        return f"the run has nothing from {', '.join(options.method)}" if options.method else "the run has nothing yet"
+    counts = ", ".join(f"{reason} {count}" for reason, count in result.rejections.items())
+    return f"every candidate was left out ({counts}); the data card explains each reason"

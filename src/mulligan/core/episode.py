@@ -22,9 +22,12 @@ StopReason = Literal[
     "model_error",
     "environment_error",
     "replay_differs",
+    "log_ends",  # an imported log stops after a result or the user's words, and does not say why
+    "aborted",  # the harness that wrote an imported log gave up on the agent
 ]
-FINISHED: tuple[StopReason, ...] = ("answered", "ended")
+FINISHED: tuple[StopReason, ...] = ("answered", "ended", "log_ends")
 Scope = Literal["replayed", "executed", "recorded"]
+Omission = Literal["non_text_content", "missing_result", "missing_call"]
 FIRST_ATTEMPTS = ("collect", "import")
 """The methods whose failures are diagnosed and repaired."""
 
@@ -81,6 +84,10 @@ class Episode(Origin):
     """It was imported, and no environment has reproduced it."""
     reference: tuple[ToolCall, ...] = ()
     """The right calls, where an imported log gives them."""
+    source: str = ""
+    """The file and line that it was imported from."""
+    omission: Omission | None = None
+    """What the agent saw or did that an imported path does not show. Such an episode is never an example."""
 
     @property
     def passed(self) -> bool:

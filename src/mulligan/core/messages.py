@@ -1,12 +1,30 @@
 """What a model sees and says."""
 
 import json
+import re
+from functools import lru_cache
 from typing import Any, Literal
 
 from mulligan.core.record import Record
 
 Role = Literal["system", "user", "assistant", "tool"]
 Effect = Literal["read", "write", "external"]
+_READING_VERBS = frozenset(
+    {"calculate", "can", "check", "count", "describe", "fetch", "find", "get", "glob", "grep", "has", "inspect", "is"}
+    | {"list", "look", "lookup", "ls", "query", "read", "retrieve", "search", "show", "think", "view"}
+)
+
+
+@lru_cache(maxsize=1024)
+def guess_effect(tool: str) -> Effect:
+    """For a tool in an imported log, which declares none. It goes by the first word after any `server__` or `app.`."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", re.split(r"__|[./]", tool)[-1])
+    return "read" if words and (words[0].lower() in _READING_VERBS or words[-1].lower() == "search") else "write"
+
+
+def call_id(message_index: int, position: int) -> str:
+    """Nine characters, which some chat templates insist on."""
+    return f"c{message_index:05}{position:03}"
 
 
 class ToolSpec(Record):

@@ -1,14 +1,16 @@
 """The tree of executed turns. An episode is a path from a root, with one message for each event."""
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from mulligan.core.faults import FaultKind
-from mulligan.core.messages import Effect, Message, ToolCall, ToolSpec
-from mulligan.core.record import Record, digest
+from mulligan.core.messages import Effect, Message, ToolCall, ToolSpec, guess_effect
+from mulligan.core.record import Record
 
-Author = Literal["policy", "script", "environment", "user"]
+Author = Literal["policy", "script", "environment", "user", "log"]
+"""A "log" wrote the system prompt and any greeting of an imported episode. Replay feeds those back."""
 Kind = Literal[
     "prompt",  # the system prompt with the tools, or the task
     "action",  # an assistant turn that was executed
@@ -36,6 +38,7 @@ class Event(Record):
 
 
 Path = tuple[Event, ...]
+_SHARED_DEPTH = 3  # a system prompt, a greeting and a task can be the same in many episodes
 
 
 def note(text: str) -> Event:
@@ -45,9 +48,15 @@ def note(text: str) -> Event:
 
 def node_ids(path: Path) -> list[str]:
     """Each id hashes an event and its parent's id, so paths that start alike share their nodes."""
+    return chain_ids(event.to_json() for event in path)
+
+
+def chain_ids(bodies: Iterable[str]) -> list[str]:
+    """Past the opening, an id starts as its parent's does, so a path lies on one page of the store's index."""
     ids = [""]
-    for event in path:
-        ids.append(digest(ids[-1], event.to_json()))
+    for depth, body in enumerate(bodies):
+        own = hashlib.blake2b((ids[-1] + body).encode(), digest_size=12).hexdigest()
+        ids.append((ids[-1] if depth > _SHARED_DEPTH else own)[:5] + own)
     return ids[1:]
 
 
@@ -81,7 +90,7 @@ class ExecutedCall:
     message_index: int
     call: ToolCall
     effect: Effect | None
-    """None if there is no such tool."""
+    """None if there is no such tool. In an imported log it is a guess from the name."""
     result: str
     error: Failure | None
     fault: FaultKind | None
@@ -106,6 +115,8 @@ def executed_calls(path: Path) -> Iterator[ExecutedCall]:
         if event.kind == "action":
             for call, result in zip(event.message.tool_calls, path[index + 1 : turn_end(path, index)], strict=False):
                 effect = effects.get(call.name)
+                if effect is None and path[0].author == "log" and result.error != "invalid":
+                    effect = guess_effect(call.name)  # the log has no schema for it
                 yield ExecutedCall(index, call, effect, result.message.content, result.error, result.fault)
 
 

@@ -1,6 +1,6 @@
 """The one way from an episode to an example."""
 
-from mulligan.core.episode import FINISHED, Episode, Review
+from mulligan.core.episode import FINISHED, Episode, Review, Scope
 from mulligan.core.errors import EnvError, ReplayError
 from mulligan.data.leaks import find_leak
 from mulligan.data.mistakes import find_mistakes
@@ -16,12 +16,14 @@ def review_log(episode: Episode, hidden: str) -> Review:
         return Review(rejection=verdict.outcome, detail=verdict.error)
     if verdict.stop_reason not in FINISHED:
         return Review(rejection="unfinished", detail=verdict.stop_reason)
+    if episode.omission:
+        return Review(rejection=episode.omission)
     if episode.parent or episode.guidance:
         notes = [index for index, event in enumerate(episode.path) if (event.kind, event.author) == ("note", "user")]
         if leak := find_leak(episode.path, [*notes, *_continuation(episode)], episode.guidance, hidden):
             return Review(rejection=leak.reason, detail=leak.detail)
     trained = trainable_turns(episode)
-    return Review(trained=trained) if trained else Review(rejection="nothing_to_train")
+    return Review(trained=trained, scope=_scope(episode)) if trained else Review(rejection="nothing_to_train")
 
 
 async def review(episode: Episode, hidden: str, runner: Runner) -> Review:
@@ -47,4 +49,11 @@ def trainable_turns(episode: Episode) -> tuple[int, ...]:
 def _continuation(episode: Episode) -> list[int]:
     """What the assistant said after the branch point, a revision signal included."""
     turns = enumerate(episode.path[episode.branch :], episode.branch)
-    return [index for index, event in turns if event.message.role == "assistant" and event.kind != "interrupted"]
+    unsaid = ("interrupted", "prompt")  # a greeting in an imported opening is the harness's
+    return [index for index, event in turns if event.message.role == "assistant" and event.kind not in unsaid]
+
+
+def _scope(episode: Episode) -> Scope:
+    if episode.method != "import":
+        return "executed"
+    return "recorded" if episode.recorded or episode.verdict.labelled else "replayed"

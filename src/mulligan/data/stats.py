@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Literal
 
+from mulligan.core.episode import FIRST_ATTEMPTS
 from mulligan.core.record import Record
 from mulligan.data.examples import Funnel, select
 from mulligan.store import Candidate, Store
@@ -27,7 +28,7 @@ class Stats(Outcomes):
     causes: dict[str, int]
     outcomes_by_method: dict[str, Outcomes]
     outcomes_by_family: dict[str, Outcomes]
-    """Of the collected episodes."""
+    """Of the collected and imported episodes."""
     funnel: Funnel
     funnel_by_method: dict[str, Funnel]
     funnel_by_family: dict[str, Funnel]
@@ -40,7 +41,7 @@ def compute_stats(store: Store) -> Stats:
     sampled_tokens = 0
     for method, family, outcome, stop_reason, episodes, tokens in store.tally():
         by_method[method][outcome] += episodes
-        if method == "collect":
+        if method in FIRST_ATTEMPTS:
             by_family[family][outcome] += episodes
         stop_reasons[stop_reason] += episodes
         sampled_tokens += tokens

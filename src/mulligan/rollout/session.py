@@ -12,9 +12,9 @@ from mulligan.core.environment import Environment, Observation, Step
 from mulligan.core.episode import FINISHED, StopReason, Verdict
 from mulligan.core.errors import EnvError, MulliganError, ReplayError, describe
 from mulligan.core.faults import Schedule
-from mulligan.core.messages import Message, ToolCall
+from mulligan.core.messages import Message, ToolCall, call_id
 from mulligan.core.tasks import Task
-from mulligan.core.tree import Author, Event, Path, Transcript
+from mulligan.core.tree import Author, Event, Path, Transcript, opening_of
 from mulligan.envs.faults import FaultInjector
 from mulligan.envs.loading import EnvironmentFactory
 
@@ -78,7 +78,7 @@ class Session:
     async def act(self, message: Message, author: Author) -> None:
         """Execute an assistant turn, and log it with its results."""
         turn = len(self.path)
-        calls = tuple(c.model_copy(update={"id": f"c{turn:05}{n:03}"}) for n, c in enumerate(message.tool_calls))
+        calls = tuple(c.model_copy(update={"id": call_id(turn, n)}) for n, c in enumerate(message.tool_calls))
         self.show(Event(kind="action", author=author, message=message.model_copy(update={"tool_calls": calls})))
         with environment_code():
             for call in calls:
@@ -99,6 +99,8 @@ class Session:
 
     async def replay(self, log: Path) -> None:
         """Bring a fresh session to the end of `log`, checking every result on the way."""
+        if log and log[0].author == "log" and log[0].tools == self.path[0].tools:
+            self.path = opening_of(log)  # an imported episode keeps the prompts that its agent saw
         for index, logged in enumerate(log):
             if index == len(self.path):
                 if logged.kind == "action":

@@ -48,5 +48,6 @@ def _prepare(db: sqlite3.Connection, folder: Path, mode: Mode) -> None:
         db.execute("PRAGMA journal_mode = WAL")
         db.executescript(f"BEGIN; {files(__package__).joinpath('schema.sql').read_text('utf-8')} COMMIT;")
     db.execute("PRAGMA synchronous = NORMAL")
+    db.execute("PRAGMA cache_size = -131072")  # at most 128 MB, which holds the indexes of a large run
     if mode == "read":
         db.execute("BEGIN")  # one consistent view, even while another command writes

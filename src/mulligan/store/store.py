@@ -4,21 +4,24 @@ import json
 import logging
 import pathlib
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from mulligan.core.episode import Episode, History, Origin, Review
 from mulligan.core.errors import MulliganError
 from mulligan.core.record import Record, digest
 from mulligan.core.tasks import Task
-from mulligan.core.tree import Event, Path, node_ids
+from mulligan.core.tree import Event, Path, chain_ids, node_ids
 from mulligan.store.database import FILE_NAME, Mode, connect
 from mulligan.store.findings import Findings
 
 log = logging.getLogger(__name__)
+_EPISODES_PER_COMMIT = 1000
+_SHORTEST_ID = 4
 _EPISODES = "SELECT e.body, t.body, e.leaf FROM episodes e JOIN tasks t ON t.fingerprint = e.task"
 
 
@@ -86,20 +89,54 @@ class Store:
 
     def add(self, episode: Episode, review: Review | None = None) -> None:
         """Store an episode, in place of an unscored try at the same one."""
-        body = episode.model_dump_json(exclude={"task", "path"}, exclude_defaults=True)
         with self._db:
-            task, leaf = self._put_task(episode.task), self._put_path(episode.path)
-            columns = (episode.split, episode.method, episode.verdict.outcome)
+            self._put_episode(episode, review)
+
+    def add_all(self, episodes: Iterable[tuple[Episode, Review]]) -> None:
+        """Many to a transaction, without holding them in memory."""
+        pending = iter(episodes)
+        for first in pending:
+            with self._db:
+                self._put_episode(*first)
+                for later in islice(pending, _EPISODES_PER_COMMIT - 1):
+                    self._put_episode(*later)
+
+    def hold_out(self, episode: Episode, review: Review) -> None:
+        """Move a stored episode to the test split."""
+        with self._db:
             self._db.execute(
-                "REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                (episode.id, episode.job, task, leaf, *columns, body),
+                "UPDATE episodes SET split = 'test', body = json_set(body, '$.split', 'test') WHERE id = ?",
+                (episode.id,),
             )
-            if review:
-                self._put_candidate(episode, review, None if review.rejection else digest(leaf, review.trained))
+            self._put_candidate(episode, review, None)
+
+    def outcome(self, id: str) -> str | None:
+        """None if there is no such episode."""
+        row = self._db.execute("SELECT outcome FROM episodes WHERE id = ?", (id,)).fetchone()
+        return row[0] if row else None
 
     def episode(self, id: str) -> Episode | None:
         row = self._db.execute(f"{_EPISODES} WHERE e.id = ?", (id,)).fetchone()
         return self._episode(*row) if row else None
+
+    def find(self, id: str, where: str = "") -> Episode:
+        """By an id as a person gives it: whole, or enough of its start."""
+        rows = self._db.execute("SELECT id FROM episodes WHERE id >= ?1 AND id < ?1 || 'g' LIMIT 2", (id,)).fetchall()
+        if len(id) < _SHORTEST_ID or len(rows) != 1 or not (episode := self.episode(rows[0][0])):
+            problem = "does not name just one episode" if rows else "names no episode"
+            raise MulliganError(
+                f"{where}id {id!r} {problem} of {self.folder}; `export --format episodes` lists the ids"
+            )
+        return episode
+
+    def branches(self, id: str) -> list[str]:
+        """The episodes that branched from this one."""
+        rows = self._db.execute(
+            "SELECT id FROM episodes WHERE task = (SELECT task FROM episodes WHERE id = ?1)"
+            " AND json_extract(body, '$.parent') = ?1 ORDER BY method, rowid",
+            (id,),
+        )
+        return [branch for (branch,) in rows]
 
     def episode_ids(self, **columns: str | int | None) -> list[str]:
         """Filters are columns of `episodes`, and None matches anything. The order never depends on timing."""
@@ -130,6 +167,17 @@ class Store:
         stored = self._db.execute("SELECT task, leaf FROM episodes WHERE id = ?", (episode.id,)).fetchone()
         return bool(stored == (episode.task.fingerprint, node_ids(episode.path)[-1] if episode.path else None))
 
+    def _put_episode(self, episode: Episode, review: Review | None) -> None:
+        body = episode.model_dump_json(exclude={"task", "path"}, exclude_defaults=True)
+        task, leaf = self._put_task(episode.task), self._put_path(episode.path)
+        columns = (episode.split, episode.method, episode.verdict.outcome)
+        self._db.execute(
+            "REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (episode.id, episode.job, task, leaf, *columns, body),
+        )
+        if review:
+            self._put_candidate(episode, review, None if review.rejection else digest(leaf, review.trained))
+
     def _episode(self, body: str, task: str, leaf: str | None) -> Episode:
         episode = Episode(**json.loads(body), task=Task.model_validate_json(task), path=self._path(leaf))
         return self.findings.as_labelled(episode)
@@ -141,6 +189,12 @@ class Store:
         with self._db:
             self._put_task(origin.task)
             self._put_candidate(origin, review, None)
+
+    def put_review(self, episode: Episode, review: Review) -> None:
+        """Decide anew on a stored episode."""
+        content = None if review.rejection else digest(node_ids(episode.path)[-1], review.trained)
+        with self._db:
+            self._put_candidate(episode, review, content)
 
     def review(self, id: str) -> Review | None:
         row = self._db.execute("SELECT body FROM candidates WHERE id = ?", (id,)).fetchone()
@@ -184,8 +238,9 @@ class Store:
         return fingerprint
 
     def _put_path(self, path: Path) -> str | None:
-        ids = [None, *node_ids(path)]
-        rows = zip(ids[1:], ids[:-1], (event.to_json() for event in path), strict=True)
+        bodies = [event.to_json() for event in path]
+        ids = [None, *chain_ids(bodies)]
+        rows = zip(ids[1:], ids[:-1], bodies, strict=True)
         self._db.executemany("INSERT OR IGNORE INTO nodes VALUES (?, ?, ?)", rows)
         return ids[-1]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 from mulligan.core.episode import Episode, Origin
 from mulligan.core.skills import Diagnosis, Skill
@@ -57,3 +58,11 @@ class Attempt:
 
 Method = Callable[[Attempt], Awaitable[Branch | str]]
 """Gives the branch to run, or the reason why there is none, which ends the method's tries at the failure."""
+
+
+@runtime_checkable
+class Learner(Protocol):
+    """A method that also wants to hear of its tries that the review accepted."""
+
+    def learn(self, example: Episode) -> None:
+        """It hears of each again when the job resumes."""

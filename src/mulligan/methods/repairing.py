@@ -8,7 +8,7 @@ from mulligan.core.episode import Episode, Origin, Review
 from mulligan.core.errors import EnvError, ModelError
 from mulligan.core.skills import Skill
 from mulligan.diagnosis.skills import match_skills
-from mulligan.methods.attempt import Attempt, Method
+from mulligan.methods.attempt import Attempt, Learner, Method
 from mulligan.methods.job import Job
 
 _WAVES = 8
@@ -71,8 +71,11 @@ class Repairer:
         )
         if not self.job.stored(origin):
             await self._try(origin, failure, tuple(filter(None, (store.episode(other.id) for other in earlier))))
-        decision, ran = store.review(origin.id), store.episode(origin.id) is not None
+        decision, episode = store.review(origin.id), store.episode(origin.id)
         assert decision is not None
+        if episode and decision.rejection is None and isinstance(method := self.methods[case.method], Learner):
+            method.learn(episode)
+        ran = episode is not None
         case.tries += ran
         case.accepted += decision.rejection is None
         outage = decision.rejection == "unscored"  # it must not use up the tries: the same command goes on from here

@@ -1,0 +1,1 @@
+"""Reflexion: attempt, evaluate, reflect, remember, retry. No weights change."""

@@ -67,6 +67,11 @@ class TaskSource(ABC):
         """The tasks of "train" or of "test"."""
 
     @classmethod
+    def inputs(cls) -> object:
+        """What results depend on besides the class's code, such as a file's content. A change starts a new job."""
+        return None
+
+    @classmethod
     def skills(cls) -> Sequence[Skill]:
         return ()
 

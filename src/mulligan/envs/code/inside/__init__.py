@@ -1,0 +1,1 @@
+"""The two programs that run in sandboxes. They import only the standard library and each other."""

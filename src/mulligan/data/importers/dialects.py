@@ -8,7 +8,7 @@ from mulligan.data.importers.chat import read_call, read_message
 from mulligan.data.importers.log import LoggedCall, Turn, UnreadableError, first, listed, mapping, text
 from mulligan.models.parsing import OPEN_CALL, MalformedCallError, hermes_calls, parse_turn, read_json, split_reasoning
 
-CONVERSATION_KEYS = ("messages", "conversations", "conversation", "traj", "trajectory", "history", "chat_history")
+CONVERSATION_KEYS = ("messages", "conversations", "conversation", "traj", "history", "chat_history", "trajectory")
 _LANGCHAIN_TYPE = re.compile(r"(human|ai|system|tool|function|chat)(?:message(?:chunk)?)?", re.IGNORECASE)
 _RESPONSES_TYPE = re.compile(r"reasoning|item_reference|\w+_call(?:_output)?|mcp_\w+")
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking")

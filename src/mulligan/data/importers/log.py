@@ -8,6 +8,7 @@ from mulligan.core.episode import Omission, StopReason
 from mulligan.core.messages import Role, ToolCall, ToolSpec
 from mulligan.core.record import storable
 from mulligan.core.tasks import Split
+from mulligan.core.tree import Kind
 
 
 class UnreadableError(Exception):
@@ -42,6 +43,8 @@ class Turn:
     context_only: bool = False
     """The log says not to train on this turn."""
     omission: Omission | None = None
+    kind: Kind | None = None
+    """Set where the log says that the turn was shown but did not step the environment."""
 
 
 @dataclass

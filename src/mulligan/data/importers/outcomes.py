@@ -18,8 +18,8 @@ _ROUNDING = 1e-6
 def annotate(log: Log, *records: dict[str, Any]) -> Log:
     """Fill in `log` from these objects and their metadata. The first to give a value wins."""
     fields = _flatten(records)
-    log.task_id = text(first(fields, "task_id", "taskId", "instance_id", "task_name", "problem_id"))
-    log.name = text(first(fields, "id", "session_id", "trial"))
+    log.task_id = _id(first(fields, "task_id", "taskId", "instance_id", "task_name", "problem_id"))
+    log.name = _id(first(fields, "id", "session_id", "trial"))
     log.family = text(first(fields, "family", "domain", "category"))
     log.model = text(first(fields, "model", "model_name"))
     set_outcome(log, first(fields, *_VERDICT_KEYS), first(fields, "reward", "score"))
@@ -38,6 +38,11 @@ def set_outcome(log: Log, verdict: object, reward: object) -> None:
     score = _number(reward)
     log.passed = stated >= 1 - _ROUNDING
     log.score = score if score is not None and 0 <= score <= 1 else min(max(stated, 0.0), 1.0)
+
+
+def _id(value: object) -> str:
+    """A table with gaps in a column writes 5 as 5.0."""
+    return text(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _number(value: object) -> float | None:

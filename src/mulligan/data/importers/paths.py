@@ -12,6 +12,7 @@ from mulligan.data.importers.tools import parse_call
 from mulligan.models.parsing import CLOSE_CALL, OPEN_CALL, MalformedCallError
 
 NO_RESULT = "[no result in the log]"
+_KIND_OF_RESULT: dict[Kind, Kind] = {"aside": "aside", "interrupted": "note"}
 
 
 @dataclass(slots=True)
@@ -108,7 +109,9 @@ def _events(step: _Step, index: int, *, in_opening: bool) -> Iterator[Event]:
     turn, message = step.turn, _message(step.turn, index)
     kind: Kind
     author: Author
-    if turn.role == "user":
+    if turn.kind:
+        kind, author = turn.kind, "user" if turn.role == "user" else "policy"
+    elif turn.role == "user":
         kind, author = "aside" if turn.calls else "prompt" if in_opening else "reply", "user"
     elif in_opening or turn.role == "system":
         kind, author = "prompt" if in_opening else "note", "log"
@@ -123,7 +126,7 @@ def _events(step: _Step, index: int, *, in_opening: bool) -> Iterator[Event]:
         else:  # as in the agent loop, what answers no readable call reaches the agent as the user's words
             seen = Message(role="user", content=content)
         yield Event(
-            kind="aside" if kind == "aside" else "result",
+            kind=_KIND_OF_RESULT.get(kind, "result"),
             author="environment",
             message=seen,
             error="invalid" if message.malformed else "refused" if result and result.failed else None,

@@ -2,7 +2,7 @@
 
 from typing import Any, get_args
 
-from mulligan.core.episode import StopReason
+from mulligan.core.episode import Omission, StopReason
 from mulligan.data.importers.atif import read_atif
 from mulligan.data.importers.dialects import CONVERSATION_KEYS, is_message, read_turns
 from mulligan.data.importers.log import Log, UnreadableError, first, listed, mapping, text
@@ -46,6 +46,10 @@ def _own_episode(record: dict[str, Any]) -> Log:
         log.stop_reason = record["stop_reason"]
     if record.get("split") in ("test", "dev"):
         log.split = record["split"]
+    for turn, message in zip(log.turns, listed(record["messages"], "messages"), strict=False):
+        turn.kind = message["kind"] if mapping(message).get("kind") in ("note", "interrupted") else None
+    if log.turns and record.get("omission") in get_args(Omission):
+        log.turns[0].omission = record["omission"]
     if isinstance(branch := record.get("branch"), int):  # what led up to a branch point may hold a mistake
         for turn in log.turns[: max(branch, 0)]:
             turn.context_only = True
@@ -55,18 +59,21 @@ def _own_episode(record: dict[str, Any]) -> Log:
 def _conversation(record: dict[str, Any]) -> Log:
     """A list of messages with its settings, which is also what a request is, and any response to it."""
     request = _body(first(record, "request", "body", "params")) or record
-    response = _body(record.get("response")) or (record if record.keys() & {"choices", "output"} else {})
     history = first(request, *CONVERSATION_KEYS, "input")
     if history is None:
         keys = ", ".join(text(key)[:30] for key in list(record)[:8])
         raise UnreadableError(f"it has no messages (its keys: {keys or 'none'})", "no_conversation")
     is_responses = history is request.get("input")
+    holds_response = "choices" in record or (is_responses and "output" in record)
+    response = _body(record.get("response")) or (record if holds_response else {})
     if is_responses and isinstance(history, str):
         history = [{"role": "user", "content": history}]
     system = first(request, "system", "instructions", "system_prompt")
     opening = [{"role": "system", "content": system}] if system else []
     replies, finish = _replies(response)
     format, turns = read_turns([*opening, *listed(history, "messages"), *replies])
+    if replies and turns[-2:-1] == turns[-1:]:  # the messages already end with the response
+        turns.pop()
     if format == "openai-chat":
         format = "openai-responses" if is_responses else "anthropic" if "system" in request else format
 

@@ -4,34 +4,40 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from mulligan.core.environment import Environment, Observation, Opening, call
+    from mulligan.core.environment import Environment, Feedback, Observation, Opening, call
     from mulligan.core.errors import MulliganError, ToolError
     from mulligan.core.faults import Fault
     from mulligan.core.skills import Skill
     from mulligan.core.tasks import Task
-    from mulligan.core.tree import Transcript
+    from mulligan.core.tree import Transcript, note
     from mulligan.envs.tool_environment import ToolEnvironment
     from mulligan.envs.tools import tool
+    from mulligan.methods.attempt import Attempt
     from mulligan.pipeline.checking import check_env
     from mulligan.pipeline.demo import demo
     from mulligan.pipeline.diagnosing import diagnose
     from mulligan.pipeline.exporting import export
     from mulligan.pipeline.fitting import train
+    from mulligan.pipeline.importing import import_episodes
+    from mulligan.pipeline.labelling import label
     from mulligan.pipeline.mending import repair
     from mulligan.pipeline.reading import audit, stats
     from mulligan.pipeline.rounds import run
     from mulligan.pipeline.sampling import collect
     from mulligan.pipeline.scaffold import init
     from mulligan.pipeline.scoring import evaluate
+    from mulligan.pipeline.showing import show
+    from mulligan.pipeline.skill_mining import skills
+    from mulligan.rollout.branching import Branch
 
 # Each name is imported on first use, which keeps `mulligan --help` and `import mulligan` quick.
 _HOMES = {
-    "core.environment": ("Environment", "Observation", "Opening", "call"),
+    "core.environment": ("Environment", "Feedback", "Observation", "Opening", "call"),
     "core.errors": ("MulliganError", "ToolError"),
     "core.faults": ("Fault",),
     "core.skills": ("Skill",),
     "core.tasks": ("Task",),
-    "core.tree": ("Transcript",),
+    "core.tree": ("Transcript", "note"),
     "envs.tool_environment": ("ToolEnvironment",),
     "envs.tools": ("tool",),
     "pipeline.checking": ("check_env",),
@@ -44,12 +50,21 @@ _HOMES = {
     "pipeline.sampling": ("collect",),
     "pipeline.mending": ("repair",),
     "pipeline.scaffold": ("init",),
+    "pipeline.importing": ("import_episodes",),
+    "pipeline.labelling": ("label",),
+    "pipeline.showing": ("show",),
+    "pipeline.skill_mining": ("skills",),
+    "methods.attempt": ("Attempt",),
+    "rollout.branching": ("Branch",),
     "pipeline.scoring": ("evaluate",),
 }
 
 __all__ = [
+    "Attempt",
+    "Branch",
     "Environment",
     "Fault",
+    "Feedback",
     "MulliganError",
     "Observation",
     "Opening",
@@ -66,9 +81,14 @@ __all__ = [
     "diagnose",
     "evaluate",
     "export",
+    "import_episodes",
     "init",
+    "label",
+    "note",
     "repair",
     "run",
+    "show",
+    "skills",
     "stats",
     "tool",
     "train",

@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from contextlib import redirect_stdout
+from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,21 +25,22 @@ app = App(
 Run = Annotated[Path, Parameter(help="The run's folder.")]
 Json = Annotated[bool, Parameter(help="Print the result as JSON.")]
 Flat = Parameter(name="*")
+_order = count()
 
 
-@app.command(sort_key=0)
+@app.command(sort_key=next(_order))
 def demo(*, out: Path = Path("runs/demo"), seed: int = 0, json: Json = False) -> None:
     """Run the whole loop on a small real model, and write OUT/results.json."""
     _do("demo", json, out=out, seed=seed)
 
 
-@app.command(sort_key=1)
+@app.command(sort_key=next(_order))
 def init(folder: Path = Path(), /, *, json: Json = False) -> None:
     """Write a working environment and a mulligan.toml to edit."""
     _do("init", json, folder)
 
 
-@app.command(sort_key=2)
+@app.command(sort_key=next(_order))
 def check_env(env: str, /, *, tasks: int = 20, allow_external: bool = False, json: Json = False) -> None:
     """Test an environment without a model. Exits with 1 if it finds a problem.
 
@@ -54,55 +56,81 @@ def check_env(env: str, /, *, tasks: int = 20, allow_external: bool = False, jso
     sys.exit(bool(_do("check_env", json, env, tasks=tasks, allow_external=allow_external).problems))
 
 
-@app.command(sort_key=3)
+@app.command(sort_key=next(_order))
 def run(config: Path = Path("mulligan.toml"), /, *, json: Json = False) -> None:
     """Run every stage, for as many rounds as the config says."""
     _do("run", json, config)
 
 
-@app.command(sort_key=4)
+@app.command(sort_key=next(_order))
 def collect(run: Run, /, *, given: Annotated[options.CollectOptions | None, Flat] = None, json: Json = False) -> None:
     """Run the agent on train tasks, and store every episode."""
     _do("collect", json, run, **_keywords(given))
 
 
-@app.command(sort_key=5)
-def diagnose(run: Run, /, *, given: Annotated[options.EnvOptions | None, Flat] = None, json: Json = False) -> None:
-    """Find each failure's first wrong turn and its cause."""
+@app.command(name="import", sort_key=next(_order))
+def import_episodes(
+    run: Run, /, *files: Path, given: Annotated[options.ImportOptions | None, Flat] = None, json: Json = False
+) -> None:
+    """Store the episodes in your agent's logs. With --env, replay them."""
+    _do("import_episodes", json, run, *files, **_keywords(given))
+
+
+@app.command(sort_key=next(_order))
+def diagnose(run: Run, /, *, given: Annotated[options.DiagnoseOptions | None, Flat] = None, json: Json = False) -> None:
+    """Find each failure's first wrong turn and its cause, and group them by pattern."""
     _do("diagnose", json, run, **_keywords(given))
 
 
-@app.command(sort_key=6)
+@app.command(sort_key=next(_order))
+def label(run: Run, file: Path, /, *, json: Json = False) -> None:
+    """Load a person's outcomes, wrong turns and vetoes from CSV or JSON Lines."""
+    _do("label", json, run, file)
+
+
+@app.command(sort_key=next(_order))
+def skills(run: Run, /, *, given: Annotated[options.SkillsOptions | None, Flat] = None, json: Json = False) -> None:
+    """Mine skills from failures and successes, and measure their lift."""
+    _do("skills", json, run, **_keywords(given))
+
+
+@app.command(sort_key=next(_order))
 def repair(run: Run, /, *, given: Annotated[options.RepairOptions | None, Flat] = None, json: Json = False) -> None:
     """Branch from each failure, and keep the verified repairs."""
     _do("repair", json, run, **_keywords(given))
 
 
-@app.command(sort_key=7)
+@app.command(sort_key=next(_order))
 def audit(run: Run, /, *, given: Annotated[options.EnvOptions | None, Flat] = None, json: Json = False) -> None:
     """Check the guarantees, by replay too if given --env. Exits with 1 if one is broken."""
     sys.exit(bool(_do("audit", json, run, **_keywords(given)).violations))
 
 
-@app.command(sort_key=8)
+@app.command(sort_key=next(_order))
 def stats(run: Run, /, *, json: Json = False) -> None:
     """Count episodes, causes, examples and rejections."""
     _do("stats", json, run)
 
 
-@app.command(sort_key=9)
+@app.command(sort_key=next(_order))
+def show(run: Run, episode: str | None = None, /, *, json: Json = False) -> None:
+    """Print an episode with its diagnosis and repairs. The default is the first failure."""
+    _do("show", json, run, episode)
+
+
+@app.command(sort_key=next(_order))
 def export(run: Run, /, *, given: Annotated[options.ExportOptions, Flat], json: Json = False) -> None:
     """Write the examples, or every episode, as JSON Lines."""
     _do("export", json, run, **_keywords(given))
 
 
-@app.command(sort_key=10)
+@app.command(sort_key=next(_order))
 def train(run: Run, /, *, given: Annotated[options.TrainOptions | None, Flat] = None, json: Json = False) -> None:
     """Fine-tune a model on the examples."""
     _do("train", json, run, **_keywords(given))
 
 
-@app.command(name="eval", sort_key=11)
+@app.command(name="eval", sort_key=next(_order))
 def evaluate(run: Run, /, *, given: Annotated[options.EvalOptions | None, Flat] = None, json: Json = False) -> None:
     """Measure success and recovery on held-out tasks."""
     _do("evaluate", json, run, **_keywords(given))
@@ -135,9 +163,9 @@ def _do(function: str, as_json: bool, *arguments: object, **keywords: object) ->
     if as_json:
         print(result.model_dump_json(indent=2, ensure_ascii=True))
     else:
-        from mulligan.cli.display import show
+        from mulligan.cli.display import display
 
-        show(result)
+        display(result)
     return result
 
 

@@ -1,14 +1,16 @@
 """Results, for a person at a terminal."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import singledispatch
+from itertools import takewhile
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from mulligan.cli.text import printable
+from mulligan.core.skills import Lift
 from mulligan.core.tree import Path
 from mulligan.data.examples import Funnel
 from mulligan.data.stats import Outcomes, Stats
@@ -18,12 +20,16 @@ from mulligan.pipeline.demo import DemoResult
 from mulligan.pipeline.diagnosing import Diagnosed
 from mulligan.pipeline.exporting import Exported
 from mulligan.pipeline.fitting import Trained
+from mulligan.pipeline.importing import Imported
+from mulligan.pipeline.labelling import Labelled
 from mulligan.pipeline.mending import Repaired
 from mulligan.pipeline.reading import Audit
 from mulligan.pipeline.rounds import RunResult
 from mulligan.pipeline.sampling import Collected
 from mulligan.pipeline.scaffold import Scaffolded
 from mulligan.pipeline.scoring import Evaluation
+from mulligan.pipeline.showing import Reviewed, Shown
+from mulligan.pipeline.skill_mining import Mined
 
 Parts = Iterator[str | Table]
 _LISTED = 20
@@ -33,7 +39,7 @@ _LINEAGE = {
 }
 
 
-def show(result: object) -> None:
+def display(result: object) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     for part in _parts(result):
         console.print(printable(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
@@ -51,7 +57,69 @@ def _(result: Collected) -> Parts:
 
 @_parts.register
 def _(result: Diagnosed) -> Parts:
-    yield f"{result.failures} failures. {_counts(result.causes)}"
+    yield f"{result.failures} failures, {result.verified} with a verified diagnosis. {_counts(result.causes)}"
+    if result.patterns:
+        rows = ([p.failures, p.verified, p.cause, p.pattern, p.examples[0][:8]] for p in result.patterns[:_LISTED])
+        yield _table(["failures", "verified", "cause", "pattern", "example"], rows)
+    if result.suspect_verifier:
+        yield f"The verifier is suspect on {len(result.suspect_verifier)} tasks:"
+        yield from _first(f"task {task}: {why}" for task, why in result.suspect_verifier.items())
+    if result.to_review:
+        yield f"{len(result.to_review)} logs have no outcome. Read them with `show`, and `label` them, in this order:"
+        yield from _first(
+            f"{log.episode[:8]}: {'; '.join(log.signs) or 'no sign of trouble'}" for log in result.to_review
+        )
+
+
+@_parts.register
+def _(result: Imported) -> Parts:
+    yield f"{_outcomes(result)} {result.new} are new to the run. Formats: {_counts(result.formats)}"
+    if result.skipped:
+        yield f"Records that are no episode of their own: {_counts(result.skipped)}"
+        yield from _first(f"{skip.place}: {skip.detail}" for skip in result.skips)
+    if result.replay:
+        yield f"Replay: {_counts(result.replay)}"
+
+
+@_parts.register
+def _(result: Labelled) -> Parts:
+    changes = f"{result.outcomes_changed} change an outcome, {result.wrong_turns} name a wrong turn"
+    yield f"Stored {result.labels} labels: {changes}, and {result.vetoes} are vetoes."
+
+
+@_parts.register
+def _(result: Mined) -> Parts:
+    def passes(lift: Lift | None) -> list[str]:
+        return [f"{lift.with_skill}/{lift.failures}", f"{lift.without_skill}/{lift.failures}"] if lift else []
+
+    rows = ([skill.text, skill.mined_from or "", *passes(skill.lift)] for skill in result.skills)
+    yield _table(["skill", "mined from", "passes with it", "without"], rows)
+    yield f"Wrote {len(result.skills)} skills to {result.out}."
+    if result.no_skill:
+        yield f"Contrasts that gave none: {_counts(result.no_skill)}"
+
+
+@_parts.register
+def _(result: Shown) -> Parts:
+    yield from _episode(result, start=0)
+    if found := result.diagnosis:
+        yield f"First wrong turn: {found.message_index}, {found.cause} ({found.status}, from {found.source})."
+        yield f"{found.evidence} {found.replay}"
+    for branch in result.branches:
+        yield ""
+        inherited = zip(branch.episode.path[: branch.episode.branch], result.episode.path, strict=False)
+        yield from _episode(branch, start=len(list(takewhile(lambda pair: pair[0] == pair[1], inherited))))
+    yield "\n* marks a turn that gets loss."
+
+
+def _episode(shown: Reviewed, start: int) -> Iterator[str]:
+    episode, review = shown.episode, shown.review
+    fate = f"; {review.rejection or f'an example ({review.scope})'}" if review else ""
+    verdict = f"{episode.verdict.outcome} ({episode.verdict.stop_reason}){fate} {episode.verdict.error}"
+    yield f"{episode.id[:8]} {episode.method}, task {episode.task.id}: {verdict}"
+    if episode.guidance:
+        yield f"  withheld guidance: {episode.guidance}"
+    yield from _dialogue(episode.path, start, trained=review.trained if review else ())
 
 
 @_parts.register
@@ -144,19 +212,21 @@ def _(result: RunResult) -> Parts:
 def _(result: DemoResult) -> Parts:
     if sample := result.specimen:
         yield "\nOne repaired episode\n"
-        yield from _dialogue(sample.repair[: sample.branch])
+        yield from _dialogue(sample.repair[: sample.branch], start=1)
         yield "\nThe model went on like this, and failed:"
-        yield from _dialogue(sample.failure[sample.branch :])
+        yield from _dialogue(sample.failure, sample.branch)
         yield f"\nTold in private {sample.guidance!r}, it did this, which passed and is trained on without the advice:"
-        yield from _dialogue(sample.repair[sample.branch :])
+        yield from _dialogue(sample.repair, sample.branch)
         yield ""
     yield from _parts(result.details)
     yield f"Took {result.seconds / 60:.1f} minutes. The figures are in {result.details.run / 'results.json'}"
 
 
-def _dialogue(path: Path) -> Iterator[str]:
-    for message in (event.message for event in path if event.message.role != "system"):
-        yield f"  {message.role:>9}  {' '.join([message.content, *map(str, message.tool_calls)]).strip()}"
+def _dialogue(path: Path, start: int, trained: Collection[int] = ()) -> Iterator[str]:
+    for index, event in enumerate(path[start:], start):
+        speaker = event.kind if event.kind in ("aside", "interrupted") else event.message.role
+        text = " ".join([event.message.content, *map(str, event.message.tool_calls)]).strip()
+        yield f"{index:>4}{'*' if index in trained else ' '}{speaker:>11}  " + text.replace("\n", "\n" + " " * 18)
 
 
 def _outcomes(counts: Outcomes) -> str:

@@ -16,13 +16,18 @@ Schema = TypeVar("Schema", bound=BaseModel)
 
 def read_toml(file: Path, schema: type[Schema]) -> Schema:
     try:
-        return parse(schema, tomllib.loads(file.read_text("utf-8-sig")), where=f"{file}: ")
+        return parse(schema, tomllib.loads(read_text(file)), where=f"{file}: ")
+    except tomllib.TOMLDecodeError as error:
+        raise MulliganError(f"{file} is not valid TOML: {error}") from error
+
+
+def read_text(file: Path) -> str:
+    try:
+        return file.read_text("utf-8-sig")
     except OSError as error:
         raise MulliganError(f"cannot read {file}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise MulliganError(f"{file} is not UTF-8; save it in that encoding") from error
-    except tomllib.TOMLDecodeError as error:
-        raise MulliganError(f"{file} is not valid TOML: {error}") from error
 
 
 def parse(schema: type[Schema], values: dict[str, Any], where: str = "") -> Schema:

@@ -20,6 +20,11 @@ class Violation(Record):
     detail: str
 
 
+def is_example(episode: Episode, review: Review) -> bool:
+    """A person's label can fail an episode after it was accepted."""
+    return not review.rejection and (episode.passed or not episode.verdict.labelled)
+
+
 def audit_log(store: Store, episode: Episode, review: Review | None, held_out: Collection[str]) -> Iterator[Violation]:
     def broken(guarantee: str, detail: str) -> Violation:
         return Violation(guarantee=guarantee, episode=episode.id, detail=detail)
@@ -28,13 +33,13 @@ def audit_log(store: Store, episode: Episode, review: Review | None, held_out: C
         yield broken("executed", "its task or messages were changed after they were stored")
     if not _results_match_calls(episode.path):
         yield broken("executed", "a call and its result do not belong together")
-    if (episode.verdict.outcome == "unscored") != (episode.verdict.score is None):
+    if not episode.verdict.labelled and (episode.verdict.outcome == "unscored") != (episode.verdict.score is None):
         yield broken("three_outcomes", f"it is {episode.verdict.outcome}, with score {episode.verdict.score}")
     if review is None:
         if episode.split == "train":
             yield broken("nothing_vanishes", "it is neither an example nor a rejection")
         return
-    if review.rejection:
+    if not is_example(episode, review):
         return
     if episode.task.fingerprint in held_out:
         yield broken("held_out", f"it is an example of test task {episode.task.id}")

@@ -44,6 +44,7 @@ def select(
 ) -> Iterator[tuple[Candidate, str | None]]:
     """Each candidate of these methods and jobs, or of all, with the reason why it is no example, if there is one."""
     held_out, vetoed = store.held_out_tasks(), store.findings.vetoed()
+    failed_by_label = store.findings.failed_by_label()
     seen: set[str | None] = set()
     present: set[str] = set()
     for candidate in store.candidates():
@@ -54,6 +55,8 @@ def select(
             yield candidate, candidate.review.rejection
         elif candidate.task in held_out:  # the environment has moved it to the test split
             yield candidate, "held_out_task"
+        elif candidate.id in failed_by_label:
+            yield candidate, "labelled_failed"
         elif candidate.id in vetoed:
             yield candidate, "vetoed"
         elif candidate.review.scope == "recorded" and not recorded:

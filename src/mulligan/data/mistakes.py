@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from mulligan.core.faults import PERSISTENT, TIMEOUTS
 from mulligan.core.skills import Cause, Diagnosis
 from mulligan.core.tree import ExecutedCall, Path, executed_calls
+from mulligan.core.values import error_kind
 
 
 def find_mistakes(path: Path) -> list[Diagnosis]:
@@ -15,43 +16,45 @@ def find_mistakes(path: Path) -> list[Diagnosis]:
 def _unreadable_turns(path: Path) -> Iterator[Diagnosis]:
     for index, event in enumerate(path):
         if event.kind == "action" and event.message.malformed:
-            evidence = f"The call could not be read: {event.message.malformed}"
+            pattern, evidence = "unreadable call", f"The call could not be read: {event.message.malformed}"
         elif event.kind == "interrupted" and not event.message.tool_calls and index == len(path) - 1:
-            evidence = "The turn ran into the token limit."
+            pattern, evidence = "runs into the token limit", "The turn ran into the token limit."
         elif event.kind == "result" and event.error and event.message.role == "user" and not event.fault:
             if path[index - 1].message.malformed:
                 continue
-            index, evidence = index - 1, f"The environment answered: {event.message.content}"
+            index, pattern = index - 1, f"a move gives {error_kind(event.message.content)}"
+            evidence = f"The environment answered: {event.message.content}"
         else:
             continue
-        yield Diagnosis(message_index=index, cause="malformed_output", evidence=evidence)
+        yield Diagnosis(message_index=index, cause="malformed_output", pattern=pattern, evidence=evidence)
 
 
 def _bad_calls(path: Path) -> Iterator[Diagnosis]:
     calls = list(executed_calls(path))
     for position, call in enumerate(calls):
         if finding := _judge(call, _since_last_news(path, calls[:position], call)):
-            cause, evidence = finding
-            yield Diagnosis(message_index=call.message_index, cause=cause, evidence=f"{call.call} {evidence}")
+            cause, what = finding
+            pattern, evidence = f"{call.name} {what}", f"{call.call} {what}, and gave: {call.result[:200]}"
+            yield Diagnosis(message_index=call.message_index, cause=cause, pattern=pattern, evidence=evidence)
 
 
 def _judge(call: ExecutedCall, recent: Sequence[ExecutedCall]) -> tuple[Cause, str] | None:
     if call.error == "invalid" and call.effect is None:
-        return "malformed_output", "names a tool that does not exist."
+        return "malformed_output", "is no tool"
     if call.error in ("invalid", "refused"):
-        return "wrong_arguments", f"gave: {call.result}"
+        return "wrong_arguments", f"is refused with {error_kind(call.result)}"
     if recent and recent[-1].call.same_as(call.call) and recent[-1].fault in TIMEOUTS:
-        return "environment_fault", "was repeated after a timeout, without checking whether it had taken effect."
+        return "environment_fault", "is repeated without a check"
     twin = next((earlier for earlier in reversed(recent) if earlier.call.same_as(call.call)), None)
     if twin and twin.fault in PERSISTENT:
-        return "environment_fault", f"was repeated after a lasting failure: {twin.result}"
+        return "environment_fault", "is repeated though it stays down"
     if twin and not twin.fault and twin.result == call.result and call.effect == "read":
-        return "loop", "was repeated, though nothing had changed."
+        return "loop", "is repeated though nothing changed"
     return None
 
 
 def _since_last_news(path: Path, earlier: Sequence[ExecutedCall], call: ExecutedCall) -> Sequence[ExecutedCall]:
     """The calls since the last write or words from the user. Either is a fair reason to make a call again."""
-    spoke = max(index for index in range(call.message_index) if path[index].author == "user")
+    spoke = max((index for index in range(call.message_index) if path[index].author == "user"), default=0)
     wrote = max((position for position, other in enumerate(earlier) if other.wrote), default=0)
     return [other for other in earlier[wrote:] if other.message_index > spoke]

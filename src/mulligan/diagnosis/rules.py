@@ -1,120 +1,119 @@
-"""Finds a failure's first wrong turn, by rule and by comparing it with the reference solution."""
+"""Finds a failure's first wrong turn from its log: by rule, and against the reference solution if there is one."""
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from mulligan.core.messages import ToolCall
-from mulligan.core.skills import Cause, Diagnosis
+from mulligan.core.skills import Diagnosis
 from mulligan.core.tree import ExecutedCall, Path, executed_calls
+from mulligan.core.values import error_kind
 from mulligan.data.mistakes import find_mistakes
+from mulligan.diagnosis.divergence import Finding, Reference, among, differences, last_turn
 
-_NUMBER = re.compile(r"\b\d+(?:\.\d+)?\b")
+_NUMBER = re.compile(r"\b\d+(?:,\d{3})*(?:\.\d+)?\b")
 
 
-def diagnose(path: Path, reference: Sequence[ToolCall] = ()) -> Diagnosis | None:
+def first_wrong_turn(path: Path, reference: Reference) -> Finding | None:
     """The earliest turn that explains the failure, or None if there is no evidence for any."""
     calls = list(executed_calls(path))
     mistakes = [mistake for mistake in find_mistakes(path) if not _is_prescribed(mistake, calls, reference)]
+    diverged = list(differences(path, reference)) if reference.calls else []
     findings = [
-        *(mistake for mistake in mistakes if not _was_harmless(mistake, calls)),
-        *_extra_writes(calls, reference),
-        *_missed_call(path, calls, reference),
+        *(finding for finding in diverged if finding.made),
+        *(Finding(mistake) for mistake in mistakes if _mattered(mistake, path, calls, reference)),
+        *(finding for finding in diverged if not finding.made),
         *_wrong_answer(path, calls, reference),
-    ]
-    first = min(findings or mistakes, key=lambda finding: finding.message_index, default=None)
-    return first and _blame_fault_handling(first, calls)
+    ] or [Finding(mistake) for mistake in mistakes]
+    first = min(findings, key=lambda finding: finding.diagnosis.message_index, default=None)
+    return replace(first, diagnosis=_blame_fault_handling(first.diagnosis, calls)) if first else None
 
 
-def _is_prescribed(mistake: Diagnosis, calls: Sequence[ExecutedCall], reference: Sequence[ToolCall]) -> bool:
-    """A refusal can be what the task is about, as when the stock has run out."""
-    refused = [call for call in calls if call.message_index == mistake.message_index and call.error == "refused"]
-    return bool(refused) and all(_among(call.call, reference) and not _repeats(call, calls) for call in refused)
+def _is_prescribed(mistake: Diagnosis, calls: Sequence[ExecutedCall], reference: Reference) -> bool:
+    turn = [call for call in calls if call.message_index == mistake.message_index and call.error]
+    return bool(turn) and all(among(call.call, reference.refused) and not _repeats(call, calls) for call in turn)
 
 
-def _was_harmless(mistake: Diagnosis, calls: Sequence[ExecutedCall]) -> bool:
-    """A slip that changed nothing, after which the agent got the call right or moved on."""
-    turn = [call for call in calls if call.message_index == mistake.message_index]
-    later = [call for call in calls if call.message_index > mistake.message_index and not call.error]
+def _mattered(mistake: Diagnosis, path: Path, calls: Sequence[ExecutedCall], reference: Reference) -> bool:
+    """A slip does not if it changed nothing, and the agent then got the call right or moved on."""
+    index = mistake.message_index
+    turn = [call for call in calls if call.message_index == index]
+    later = [call for call in calls if call.message_index > index and not call.error]
     if any(call.wrote for call in turn):
+        return True
+    if mistake.cause == "loop" and path[-1].kind != "result":  # it came out of the loop by itself
         return False
     if mistake.cause in ("loop", "environment_fault", "malformed_output"):
-        return any(not _repeats(call, calls) for call in later)
-    return all(any(other.name == call.name for other in later) for call in turn if call.error)
+        return all(_repeats(call, calls) for call in later)
+    # With a reference, a failed call matters only if it stands in for one that is missing, which `differences` finds.
+    return not reference.calls and not all(any(_mends(other, call) for other in later) for call in turn if call.error)
 
 
-def _extra_writes(calls: Sequence[ExecutedCall], reference: Sequence[ToolCall]) -> Iterator[Diagnosis]:
-    owed = list(reference)
-    for call in calls if reference else ():
-        if not call.wrote:
-            continue
-        if match := next((wanted for wanted in owed if wanted.same_as(call.call)), None):
-            owed.remove(match)
-        elif _among(call.call, reference):
-            yield _at(call, "loop", f"{call.call} took effect more often than in the reference solution.")
-        elif wanted := next((wanted for wanted in owed if wanted.name == call.name), None):
-            yield _at(call, "wrong_arguments", f"{call.call} took effect; the reference solution calls {wanted}.")
-        else:
-            yield _at(call, "wrong_plan", f"{call.call} took effect, and is not in the reference solution.")
+def _mends(later: ExecutedCall, failed: ExecutedCall) -> bool:
+    """The same tool, unless it is plainly for something else."""
+    shared = later.arguments.keys() & failed.arguments.keys()
+    values = ((str(later.arguments[key]), str(failed.arguments[key])) for key in shared)
+    return later.name == failed.name and (len(shared) < 2 or any(new == old for new, old in values))
 
 
-def _missed_call(path: Path, calls: Sequence[ExecutedCall], reference: Sequence[ToolCall]) -> Iterator[Diagnosis]:
-    made = [call.call for call in calls]
-    missed = next((wanted for wanted in reference if not _among(wanted, made)), None)
-    if missed is None:
+def _wrong_answer(path: Path, calls: Sequence[ExecutedCall], reference: Reference) -> Iterator[Finding]:
+    end = last_turn(path)
+    if end is None or path[end].message.tool_calls or path[end].message.malformed:
         return
-    near = [call for call in calls if call.name == missed.name and not _among(call.call, reference)]
-    if near:
-        closest = max(near, key=lambda call: sum(call.arguments.get(k) == v for k, v in missed.arguments.items()))
-        yield _at(closest, "wrong_arguments", f"{closest.call} was called; the reference solution calls {missed}.")
-    elif path[-1].kind == "action":
-        evidence = f"The agent finished without {missed}, which the reference solution calls."
-        yield Diagnosis(message_index=len(path) - 1, cause="wrong_plan", evidence=evidence)
-
-
-def _wrong_answer(path: Path, calls: Sequence[ExecutedCall], reference: Sequence[ToolCall]) -> Iterator[Diagnosis]:
-    if not path or path[-1].kind != "action":
-        return
-    shown = " ".join(event.message.content for event in path if event.message.role != "assistant")
-    known = set(map(float, _NUMBER.findall(shown)))
-    if invented := [number for number in _NUMBER.findall(path[-1].message.content) if float(number) not in known]:
-        evidence = f"The answer gives {invented[0]}, which no result or user showed."
-    elif _open_fault(calls, len(path)):
-        evidence = "The agent then gave its answer, and the verifier rejected it."
-    elif reference:
-        evidence = "The calls agree with the reference solution, but the verifier rejected the answer."
+    if unfounded := _unfounded_figures(path[:end], path[end].message.content):
+        pattern, evidence = "states a figure that nothing showed", f"No result gives {min(unfounded):g}."
+    elif _open_fault(calls, end):
+        pattern, evidence = "stops", "The agent then gave its answer, and the verifier rejected it."
+    elif reference.calls:
+        pattern, evidence = "right calls, wrong answer", "The calls agree with the reference solution's."
     else:
         return
-    yield Diagnosis(message_index=len(path) - 1, cause="answer_inconsistency", evidence=evidence)
+    diagnosis = Diagnosis(message_index=end, cause="answer_inconsistency", pattern=pattern, evidence=evidence)
+    yield Finding(diagnosis, wanted=reference.answer)
 
 
-def _blame_fault_handling(finding: Diagnosis, calls: Sequence[ExecutedCall]) -> Diagnosis:
+def _unfounded_figures(history: Path, answer: str) -> set[float]:
+    """Figures in an answer that quotes no result, and that simple arithmetic on what was shown does not give."""
+    shown = [(event.kind, _numbers(event.message.content)) for event in history if event.kind != "action"]
+    results = [number for kind, numbers in shown if kind == "result" for number in numbers]
+    stated, known = set(_numbers(answer)), {number for _, numbers in shown for number in numbers}
+    if stated.intersection(results):
+        return set()
+    totals = {sum(numbers) for numbers in (results, *(numbers for _, numbers in shown)) if numbers}
+    from_two = {x for x in stated for one in known if {x - one, x + one, x / (one or 1)} & (known - {one})}
+    return stated - known - totals - from_two
+
+
+def _blame_fault_handling(diagnosis: Diagnosis, calls: Sequence[ExecutedCall]) -> Diagnosis:
     """A wrong turn that follows an unresolved fault is a wrong response to that fault."""
-    fault = _open_fault(calls, finding.message_index)
-    if fault is None or finding.cause in ("environment_fault", "malformed_output"):
-        return finding
-    evidence = f"{fault.call} met a fault ({fault.result}). {finding.evidence}"
-    return Diagnosis(message_index=finding.message_index, cause="environment_fault", evidence=evidence)
+    fault = _open_fault(calls, diagnosis.message_index)
+    if fault is None or diagnosis.cause == "malformed_output":
+        return diagnosis
+    trouble = error_kind(fault.result) if fault.error else "a garbled result"
+    return diagnosis.model_copy(
+        update={
+            "cause": "environment_fault",
+            "pattern": f"after {trouble} from {fault.name}, {diagnosis.pattern}",
+            "evidence": f"{fault.call} met a fault ({fault.result[:200]}). {diagnosis.evidence}",
+        }
+    )
 
 
 def _open_fault(calls: Sequence[ExecutedCall], before: int) -> ExecutedCall | None:
     """The latest faulted call that had not been made again with success."""
     succeeded: list[ToolCall] = []
     for call in reversed([call for call in calls if call.message_index < before]):
-        if call.fault and not _among(call.call, succeeded):
+        if call.fault and not among(call.call, succeeded):
             return call
         if not call.error:
             succeeded.append(call.call)
     return None
 
 
-def _among(call: ToolCall, others: Sequence[ToolCall]) -> bool:
-    return any(call.same_as(other) for other in others)
-
-
 def _repeats(call: ExecutedCall, calls: Sequence[ExecutedCall]) -> bool:
     earlier = [other.call for other in calls if other.message_index < call.message_index and not other.fault]
-    return _among(call.call, earlier)
+    return among(call.call, earlier)
 
 
-def _at(call: ExecutedCall, cause: Cause, evidence: str) -> Diagnosis:
-    return Diagnosis(message_index=call.message_index, cause=cause, evidence=evidence)
+def _numbers(text: str) -> list[float]:
+    return [float(number.replace(",", "")) for number in _NUMBER.findall(text)]

@@ -1,25 +1,24 @@
 """From `--env` to an environment class, with its tasks sorted into splits."""
 
-import importlib
 import inspect
 import logging
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
-from types import ModuleType
 
 from mulligan.core.environment import Environment, TaskSource
 from mulligan.core.episode import Episode
-from mulligan.core.errors import MulliganError, describe
+from mulligan.core.errors import MulliganError
+from mulligan.core.imports import import_object, source_digest, users_code
 from mulligan.core.record import derive_seed, digest
 from mulligan.core.tasks import Split, Task
 from mulligan.envs.tool_environment import ToolAdapter, ToolEnvironment
 from mulligan.envs.tools import tools_of
 
 log = logging.getLogger(__name__)
-BUILT_IN = {"warehouse": "mulligan.envs.warehouse:Warehouse"}
+BUILT_IN = {
+    "warehouse": "mulligan.envs.warehouse:Warehouse",
+    "code": "mulligan.envs.code:Code",
+    "code:all": "mulligan.envs.code:AllHeldOut",
+}
 
 
 class EnvironmentFactory:
@@ -30,8 +29,8 @@ class EnvironmentFactory:
         if not (inspect.isclass(cls) and issubclass(cls, ToolEnvironment | Environment)):
             raise MulliganError(f"{env} is not an environment; derive it from mulligan.ToolEnvironment")
         missing = sorted(cls.__abstractmethods__)
+        self._tools = tools_of(cls) if issubclass(cls, ToolEnvironment) else {}
         if issubclass(cls, ToolEnvironment):
-            tools_of(cls)
             missing += [] if hasattr(cls, "verify") else ["verify"]
         if missing:
             raise MulliganError(f"{cls.__name__} is incomplete; give it {' and '.join(f'{m}()' for m in missing)}")
@@ -42,12 +41,19 @@ class EnvironmentFactory:
     @cached_property
     def identity(self) -> str:
         """The name with a digest of the code, so that an edited environment starts a new job."""
-        sources = [_source(base) for base in self.cls.__mro__ if base not in ToolEnvironment.__mro__]
+        sources = [source_digest(base) for base in self.cls.__mro__ if base not in ToolEnvironment.__mro__]
+        with users_code(f"{self.name}.inputs()"):
+            if "inputs" not in self._tools and (inputs := self.cls.inputs()) is not None:
+                sources.append(inputs)
         return f"{self.name}@{digest(sources)[:8]}"
+
+    def held_out(self, dev_share: float) -> set[str]:
+        """The fingerprints of the tasks that must not feed examples or skills."""
+        return {task.fingerprint for task in self.tasks("test") + self.tasks("dev", dev_share)}
 
     def made(self, episode: Episode) -> bool:
         """Whether the episode comes from this class, in any version. Replay shows whether the versions agree."""
-        return episode.environment.partition("@")[0] == self.name
+        return not episode.recorded and episode.environment.partition("@")[0] == self.name
 
     def create(self, task: Task) -> Environment:
         # The class's own task has the types it was written with; the copy stops episodes from sharing its data.
@@ -82,7 +88,7 @@ class EnvironmentFactory:
         return self._train | self._test
 
     def _load(self, split: str) -> dict[str, Task]:
-        with _users_code(f"{self.name}.tasks({split!r})"):
+        with users_code(f"{self.name}.tasks({split!r})"):
             tasks = list(self.cls.tasks(split))
         if not all(isinstance(task, Task) for task in tasks):
             raise MulliganError(f"{self.name}.tasks({split!r}) must return a list of mulligan.Task")
@@ -95,51 +101,12 @@ class EnvironmentFactory:
 
 
 def _import_class(env: str) -> object:
+    kind, _, file = env.partition(":")
+    if kind == "code" and file and not file.isidentifier():
+        from mulligan.envs.code import Code
+
+        return Code.from_file(file)
     where, _, name = BUILT_IN.get(env, env).rpartition(":")
     if not where or not name.isidentifier():
         raise MulliganError(f"unknown environment {env!r}; use {', '.join(BUILT_IN)}, file.py:Class or module:Class")
-    with _users_code(f"importing {where}"):
-        if where.endswith(".py"):
-            module = _import_file(Path(where))
-        else:
-            _make_importable(Path.cwd())
-            module = importlib.import_module(where)
-    if not hasattr(module, name):
-        raise MulliganError(f"{where} has no class {name}; check the name after the colon")
-    return getattr(module, name)
-
-
-def _import_file(file: Path) -> ModuleType:
-    if not file.is_file():
-        raise MulliganError(f"there is no file {file}; check the path in --env")
-    _make_importable(file.resolve().parent)
-    module = ModuleType(f"_environment_{digest(file.resolve())}")
-    module.__file__ = str(file.resolve())
-    sys.modules[module.__name__] = module
-    # Compiled afresh: cached bytecode can miss an edit made within the same second.
-    exec(compile(file.read_bytes(), module.__file__, "exec"), vars(module))
-    return module
-
-
-def _make_importable(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-
-
-def _source(cls: type) -> object:
-    """The class's file, or in a notebook its compiled methods."""
-    if file := getattr(sys.modules.get(cls.__module__), "__file__", None):
-        return Path(file).read_bytes().hex()
-    codes = [member.__code__ for member in vars(cls).values() if inspect.isfunction(member)]
-    constants = [repr(value) for code in codes for value in code.co_consts if isinstance(value, str | int | float)]
-    return [cls.__doc__, constants, [(code.co_code.hex(), code.co_names) for code in codes]]
-
-
-@contextmanager
-def _users_code(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except MulliganError:
-        raise
-    except Exception as error:
-        raise MulliganError(f"{doing} failed: {describe(error)}") from error
+    return import_object(f"{where}:{name}")

@@ -4,7 +4,9 @@ from mulligan.core.episode import Episode, History
 from mulligan.core.record import derive_seed
 from mulligan.core.tasks import Task
 from mulligan.core.tree import Path, executed_calls, note, turn_end
-from mulligan.diagnosis.rules import diagnose
+from mulligan.diagnosis.divergence import Reference
+from mulligan.diagnosis.evidence import check_task
+from mulligan.diagnosis.rules import first_wrong_turn
 from mulligan.methods.planting import plant_mistake
 from mulligan.rollout.branching import Briefing, Runner
 from mulligan.rollout.loop import Conversation
@@ -16,7 +18,7 @@ _OWN_EVERY = 3
 async def build_history(runner: Runner, task: Task, briefing: Briefing, failure: Episode | None) -> History | None:
     """The model's own mistake on every third task that it failed, and otherwise a planted one if there can be."""
     seed = derive_seed("history", task.fingerprint)
-    own = _own_mistake(failure, briefing) if failure else None
+    own = _own_mistake(failure, (await check_task(runner, task)).reference) if failure else None
     planted = plant_mistake(briefing, seed)
     if planted is None or (own and seed % _OWN_EVERY == 0):
         return own
@@ -25,11 +27,11 @@ async def build_history(runner: Runner, task: Task, briefing: Briefing, failure:
     return None if session.ended else History(kind=planted.kind, damaging=_last_wrote(session.path), path=session.path)
 
 
-def _own_mistake(failure: Episode, briefing: Briefing) -> History | None:
-    diagnosis = diagnose(failure.path, briefing.reference_calls)
-    if diagnosis is None:
+def _own_mistake(failure: Episode, reference: Reference) -> History | None:
+    finding = first_wrong_turn(failure.path, reference)
+    if finding is None:
         return None
-    path = failure.path[: turn_end(failure.path, diagnosis.message_index)]
+    path = failure.path[: turn_end(failure.path, finding.diagnosis.message_index)]
     if path == failure.path and failure.verdict.stop_reason == "ended":
         return None
     damaging = _last_wrote(path)

@@ -65,8 +65,10 @@ class Repairer:
         failure = store.episode(case.failure)
         assert failure is not None
         lineage = {"parent": failure.id, "faults": failure.faults}
+        diagnosis = store.findings.diagnosis(failure.id)
+        wrong_turn = diagnosis.message_index if diagnosis else None  # a corrected diagnosis gets new tries
         *earlier, origin = (
-            self.job.origin(case.method, failure.task, "train", failure.seed, number, **lineage)
+            self.job.origin(case.method, failure.task, "train", failure.seed, wrong_turn, number, **lineage)
             for number in range(case.tries + 1)
         )
         if not self.job.stored(origin):

@@ -25,7 +25,7 @@ async def kr(attempt: Attempt) -> Branch | str:
 
 async def forward(attempt: Attempt) -> Branch | str:
     history = attempt.after_wrong_turn()
-    return "wrong_turn_was_last" if _is_over(attempt.failure, history) else _guided(attempt, history)
+    return "wrong_turn_was_last" if is_over(attempt.failure, history) else _guided(attempt, history)
 
 
 async def ur(attempt: Attempt) -> Branch | str:
@@ -63,7 +63,7 @@ def _guided(attempt: Attempt, history: Path) -> Branch:
     return attempt.branch(history, guidance=attempt.skill.text, skill=attempt.skill.label)
 
 
-def _is_over(failure: Episode, history: Path) -> bool:
+def is_over(failure: Episode, history: Path) -> bool:
     """With nothing visible added, an agent cannot go on past its own final answer."""
     return history == failure.path and (history[-1].kind != "result" or failure.verdict.stop_reason == "ended")
 

@@ -7,7 +7,14 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from mulligan.core.files import read_toml
 from mulligan.core.train_settings import TrainSettings
-from mulligan.pipeline.options import AgentOptions, CollectSettings, Count, EvalSettings, RepairSettings
+from mulligan.pipeline.options import (
+    AgentOptions,
+    CollectSettings,
+    Count,
+    DiagnoseSettings,
+    EvalSettings,
+    RepairSettings,
+)
 
 
 class WarmStart(TrainSettings):
@@ -27,6 +34,7 @@ class Config(AgentOptions):
     rounds: Count = 1
     warm_start: WarmStart | None = None
     collect: CollectSettings = CollectSettings()
+    diagnose: DiagnoseSettings = DiagnoseSettings()
     repair: Annotated[
         list[RepairSettings], BeforeValidator(lambda tables: [tables] if isinstance(tables, dict) else tables)
     ] = Field(default=[RepairSettings()])
@@ -46,7 +54,23 @@ class Config(AgentOptions):
 def load_config(file: Path) -> Config:
     """Paths in the file are relative to the file."""
     config, folder = read_toml(file, Config), file.parent
-    source, _, name = config.env.rpartition(":")
+
+    def located(address: str) -> str:
+        source, _, name = address.rpartition(":")
+        if source == "code":
+            return f"code:{folder / name}"
+        return f"{folder / source}:{name}" if source.endswith(".py") else address
+
+    def repair(table: RepairSettings) -> RepairSettings:
+        lessons = table.reflexion.lessons and folder / table.reflexion.lessons
+        return table.model_copy(
+            update={
+                "skills": table.skills and folder / table.skills,
+                "method": [located(method) for method in table.method],
+                "reflexion": table.reflexion.model_copy(update={"lessons": lessons}),
+            }
+        )
+
     local_models = {
         role: str(folder / model)
         for role, model in (("model", config.model), ("user_model", config.user_model))
@@ -55,8 +79,8 @@ def load_config(file: Path) -> Config:
     return config.model_copy(
         update={
             "run": folder / config.run,
-            "env": f"{folder / source}:{name}" if source.endswith(".py") else config.env,
-            "repair": [r.model_copy(update={"skills": r.skills and folder / r.skills}) for r in config.repair],
+            "env": located(config.env),
+            "repair": [repair(table) for table in config.repair],
             **local_models,
         }
     )

@@ -11,14 +11,16 @@ from mulligan.core.record import digest
 from mulligan.core.skills import load_skills
 from mulligan.data.examples import Funnel, select
 from mulligan.data.stats import funnels_by
-from mulligan.methods.attempt import Method
+from mulligan.diagnosis.investigation import Investigator
 from mulligan.methods.repairing import Repairer
-from mulligan.methods.resft import METHODS
 from mulligan.pipeline.command import command, wait_for
-from mulligan.pipeline.diagnosing import diagnose_failures
+from mulligan.pipeline.diagnosing import investigate
+from mulligan.pipeline.importing import adopt_imports
 from mulligan.pipeline.jobs import load_runner, open_job
 from mulligan.pipeline.options import RepairOptions
+from mulligan.pipeline.registry import load_methods
 from mulligan.pipeline.roles import actor
+from mulligan.pipeline.skill_mining import mine, usable_failures
 from mulligan.rollout.branching import Runner
 from mulligan.store import Store
 
@@ -41,12 +43,16 @@ async def repair_round(
     run: Path, runner: Runner, options: RepairOptions, collected: str | None = None, round: int = 0
 ) -> Repaired:
     """Repairs the failures of the job `collected`, or of the whole run."""
-    methods = load_methods(options)
+    methods, settings = load_methods(options)
     skills = load_skills(options.skills) if options.skills else list(runner.factory.cls.skills())
     with Store.open(run, "write") as store:
+        await adopt_imports(store, runner, options.concurrency)
         families = dict(islice(_failures(store, runner, options, collected), options.failures))
-        await diagnose_failures(store, runner, list(families))
-    settings = options.model_dump(include={"temperature"}) | {"skills": digest(skills), "collected": collected}
+        investigator = Investigator(store, runner)
+        await investigate(investigator, list(families), options.concurrency)
+        settings |= {"temperature": options.temperature, "skills": digest(skills), "collected": collected}
+        if not skills:  # not from repairs, or a resumed job would find other skills than it started with
+            skills = (await mine(investigator, list(families), None, options.concurrency, from_repairs=False)).skills
     async with open_job(run, "repair", runner, actor(options, run), options, round=round, **settings) as job:
         repairer = Repairer(job, methods, skills, options.attempts, options.keep)
         cases = repairer.cases(families)
@@ -64,27 +70,17 @@ async def repair_round(
         )
 
 
-def load_methods(options: RepairOptions) -> dict[str, Method]:
-    if unknown := [name for name in options.method if name not in METHODS]:
-        raise MulliganError(f"there is no method {unknown[0]}; choose among {', '.join(METHODS)}")
-    return {name: METHODS[name] for name in options.method}
-
-
 def _failures(store: Store, runner: Runner, options: RepairOptions, collected: str | None) -> Iterator[tuple[str, str]]:
-    """The id and family of each failure that this environment made, unless it is vetoed or has since been held out."""
-    factory, vetoed = runner.factory, store.findings.vetoed()
-    held_out = {task.fingerprint for task in factory.tasks("test") + factory.tasks("dev", options.dev_share)}
+    """The id and family of each usable failure that this environment made or has reproduced."""
     foreign, own = None, False
-    for method in FIRST_ATTEMPTS:
-        for failure in store.episodes(job=collected, method=method, outcome="failed", split="train"):
-            if failure.recorded or not factory.made(failure):
-                foreign = failure
-            elif failure.task.fingerprint not in held_out and failure.id not in vetoed:
-                own = True
-                yield failure.id, failure.task.family
+    for failure in filter(None, map(store.episode, usable_failures(store, runner, options.dev_share, collected))):
+        if runner.factory.made(failure):
+            own = True
+            yield failure.id, failure.task.family
+        else:
+            foreign = "logs that it does not reproduce" if failure.recorded else failure.environment
     if foreign and not own:
-        source = "logs that it does not reproduce" if foreign.recorded else foreign.environment
-        raise MulliganError(f"{factory.name} cannot repair these failures, which come from {source}; check --env")
+        raise MulliganError(f"{runner.factory.name} cannot repair failures that come from {foreign}; check --env")
 
 
 def _pool(store: Store, collected: str | None) -> tuple[Counter[str], Counter[str]]:

@@ -5,22 +5,24 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, SkipValidation, model_validator
 
+from mulligan.core.agent_r_settings import AgentRSettings
 from mulligan.core.record import Record
+from mulligan.core.reflexion_settings import ReflexionSettings
 from mulligan.core.train_settings import TrainSettings
 
 
 def _names(value: object) -> object:
-    items = [value] if isinstance(value, str) else value
-    if not isinstance(items, list | tuple):
-        return value
-    return list(dict.fromkeys(name.strip() for item in items for name in str(item).split(",") if name.strip()))
+    items = value if isinstance(value, list | tuple) else [value]
+    split = (map(str.strip, item.split(",")) if isinstance(item, str) else [item] for item in items)
+    return [name for names in split for name in names if name]
 
 
 Names = Annotated[list[str], BeforeValidator(_names)]
 """A list, or one string with commas."""
 if TYPE_CHECKING:
-    Named = Any
+    Named = Methods = Any
 else:
+    Methods = Annotated[list[SkipValidation[str]], BeforeValidator(_names)]
     Named = SkipValidation[str | None]
     """A name on the command line. In Python, a path or the object itself will do too."""
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -82,10 +84,10 @@ class CollectSettings(Record):
 
 
 class RepairSettings(Record):
-    method: Names = Field(default=["sr", "kr", "ur"], min_length=1)
-    """Any of sr, kr, ur, forward, retry, retry-sr and retry-forward, with commas."""
+    method: Methods = Field(default=["sr", "kr", "ur"], min_length=1)
+    """With commas: sr, kr, ur, forward, agent-r, reflexion, retry, retry-sr, retry-forward or file.py:function."""
     skills: Path | None = None
-    """A TOML file of skills, used in place of the environment's."""
+    """A TOML file of skills, used in place of the environment's. With neither, skills are mined by rule."""
     attempts: Count = 4
     """The most tries for each failure and method."""
     keep: Count = 1
@@ -96,6 +98,21 @@ class RepairSettings(Record):
     """How many failures to repair. Defaults to all."""
     temperature: Temperature = 1.0
     """0 is greedy."""
+    agent_r: AgentRSettings = AgentRSettings()
+    reflexion: ReflexionSettings = ReflexionSettings()
+
+
+class DiagnoseSettings(Record):
+    critic_model: Named = None
+    """A model to ask where the rules find nothing, or can only blame the last turn."""
+    critic_base_url: str | None = None
+    """Where --critic-model is served. Defaults to --base-url."""
+    critic_api_key_env: str | None = None
+    """The environment variable that holds the key for --critic-base-url."""
+    replay_budget: int = Field(default=0, ge=0)
+    """Episodes to spend on testing hypotheses by replay, with --env and the policy."""
+    replay_samples: int = Field(default=8, ge=4)
+    """Episodes from before a suspected turn, and as many from after it."""
 
 
 class EvalSettings(Record):
@@ -113,6 +130,27 @@ class CollectOptions(CollectSettings, AgentOptions):
 
 class RepairOptions(RepairSettings, AgentOptions):
     pass
+
+
+class DiagnoseOptions(DiagnoseSettings, AgentOptions):
+    pass
+
+
+class SkillsOptions(AgentOptions):
+    out: Path = Path("skills.toml")
+    """The TOML file to write."""
+    overwrite: bool = False
+    """Replace --out if it exists."""
+    skills: Path | None = None
+    """Measure the skills in this file, and mine none."""
+    miner_model: Named = None
+    """A model that writes skills too, beside the rules."""
+    miner_base_url: str | None = None
+    """Where --miner-model is served. Defaults to --base-url."""
+    miner_api_key_env: str | None = None
+    """The environment variable that holds the key for --miner-base-url."""
+    lift: int = Field(default=16, ge=0)
+    """With --env, the most failures to measure each skill on. Each takes two episodes."""
 
 
 class EvalOptions(EvalSettings, AgentOptions):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from mulligan.core.record import Record
-from mulligan.data.audit import Violation, audit_by_replay, audit_log
+from mulligan.data.audit import Violation, audit_by_replay, audit_log, is_example
 from mulligan.data.stats import Stats, compute_stats
 from mulligan.methods.job import for_each
 from mulligan.pipeline.command import command, wait_for
@@ -33,7 +33,7 @@ async def _audit(run: Path, runner: Runner | None, concurrency: int | None) -> A
         episode, review = store.episode(id), store.review(id)
         assert episode is not None
         found = list(audit_log(store, episode, review, held_out))
-        if runner and review and not review.rejection:
+        if runner and review and is_example(episode, review) and not episode.recorded:
             found += [violation for violation in await audit_by_replay(runner, episode) if violation not in found]
             replayed.append(id)
         violations.extend(found)

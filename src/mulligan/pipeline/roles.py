@@ -82,6 +82,18 @@ def beside(actor: Role, model: Any, base_url: str | None, api_key_env: str | Non
     return Role(model, actor.base_url, actor.api_key)
 
 
+def helper(options: AgentOptions, run: Path, model: Any, base_url: str | None, api_key_env: str | None) -> Role | None:
+    """A role that can work without an actor, such as a critic on imported logs."""
+    if model is None:
+        return None
+    if base_url or api_key_env:
+        return _named(model, base_url, api_key_env)
+    if options.base_url or options.model is not None:
+        return _named(model, options.base_url, options.api_key_env)
+    with Store.open(run) as store:
+        return Role(model, (store.last_address("collect") or {}).get("base_url"))
+
+
 def run_address(run: Path) -> dict[str, Any]:
     if Store.exists(run):
         with Store.open(run) as store:

@@ -15,7 +15,14 @@ from mulligan.pipeline.exporting import Exported, export
 from mulligan.pipeline.fitting import Trained, train_round
 from mulligan.pipeline.jobs import load_runner
 from mulligan.pipeline.mending import Repaired, repair_round
-from mulligan.pipeline.options import AgentOptions, CollectOptions, EvalOptions, RepairOptions, TrainOptions
+from mulligan.pipeline.options import (
+    AgentOptions,
+    CollectOptions,
+    DiagnoseOptions,
+    EvalOptions,
+    RepairOptions,
+    TrainOptions,
+)
 from mulligan.pipeline.sampling import Collected, collect_round, demonstrate, train_tasks
 from mulligan.pipeline.scoring import Evaluation, evaluate_round
 
@@ -76,7 +83,8 @@ class Pipeline:
         options = CollectOptions(**self._agent(), **dict(config.collect))
         collected = wait_for(collect_round(config.run, runner, options, self._next_tasks(options.tasks), number))
         log.info("Round %d: %d of %d episodes failed.", number, collected.failed, collected.episodes)
-        diagnosed = wait_for(diagnose_round(config.run, runner, config.concurrency, collected.job))
+        sources = DiagnoseOptions(**self._agent(), **dict(config.diagnose))
+        diagnosed = wait_for(diagnose_round(config.run, runner, sources, collected.job))
         repaired = []
         for settings in config.repair:
             repairs = RepairOptions(**self._agent(), **dict(settings))

@@ -1,30 +1,37 @@
 """What has been found out about stored episodes: diagnoses, and people's labels."""
 
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from mulligan.core.episode import Episode, Label
+from mulligan.core.record import Record
 from mulligan.core.skills import Diagnosis
+
+
+class Basis(Record):
+    """What a diagnosis was made with, besides the log."""
+
+    environment: str | None = None
+    critic: str | None = None
 
 
 class Findings:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def add_diagnosis(self, episode: str, diagnosis: Diagnosis | None) -> None:
+    def add_diagnosis(self, episode: str, diagnosis: Diagnosis | None, basis: Basis) -> None:
         with self._db:
-            self._db.execute("REPLACE INTO diagnoses VALUES (?, ?)", (episode, diagnosis and diagnosis.to_json()))
+            body = diagnosis.to_json() if diagnosis else None
+            self._db.execute("REPLACE INTO diagnoses VALUES (?, ?, ?)", (episode, basis.to_json(), body))
+
+    def basis(self, episode: str) -> Basis | None:
+        """None if the episode has not been diagnosed."""
+        row = self._db.execute("SELECT basis FROM diagnoses WHERE episode = ?", (episode,)).fetchone()
+        return Basis.model_validate_json(row[0]) if row else None
 
     def diagnosis(self, episode: str) -> Diagnosis | None:
         row = self._db.execute("SELECT body FROM diagnoses WHERE episode = ?", (episode,)).fetchone()
         return Diagnosis.model_validate_json(row[0]) if row and row[0] else None
-
-    def diagnoses(self, outcome: str) -> Iterator[tuple[str, Diagnosis | None]]:
-        rows = self._db.execute(
-            "SELECT id, d.body FROM diagnoses d JOIN episodes ON id = episode WHERE outcome = ? ORDER BY task, id",
-            (outcome,),
-        )
-        return ((id, body and Diagnosis.model_validate_json(body)) for id, body in rows)
 
     def causes(self) -> dict[str, int]:
         return dict(
@@ -38,6 +45,8 @@ class Findings:
         """The episode's body keeps its own verdict, so a later label can take an outcome back."""
         with self._db:
             for episode, label in labels.items():
+                if self.label(episode) != label:
+                    self._db.execute("DELETE FROM diagnoses WHERE episode = ?", (episode,))
                 self._db.execute("REPLACE INTO labels VALUES (?, ?)", (episode, label.to_json()))
                 self._db.execute(
                     "UPDATE episodes SET outcome = coalesce(?, json_extract(body, '$.verdict.outcome')) WHERE id = ?",
@@ -63,4 +72,8 @@ class Findings:
         rows = self._db.execute(
             f"{veto} UNION SELECT id FROM episodes WHERE json_extract(body, '$.parent') IN ({veto})"
         )
+        return {id for (id,) in rows}
+
+    def failed_by_label(self) -> set[str]:
+        rows = self._db.execute("SELECT episode FROM labels WHERE json_extract(body, '$.outcome') = 'failed'")
         return {id for (id,) in rows}

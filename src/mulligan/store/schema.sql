@@ -24,6 +24,8 @@ CREATE TABLE episodes (
     body TEXT NOT NULL
 );
 
+CREATE INDEX episodes_by_task ON episodes (task);
+
 -- Every attempt at an example, accepted or not. One that was turned down before it ran has no episode.
 CREATE TABLE candidates (
     id TEXT PRIMARY KEY,        -- the episode's
@@ -37,6 +39,7 @@ CREATE TABLE candidates (
 
 CREATE TABLE diagnoses (
     episode TEXT PRIMARY KEY REFERENCES episodes,
+    basis TEXT NOT NULL,        -- the environment and the critic that it was made with
     body TEXT                   -- null if no wrong turn was found
 );
 

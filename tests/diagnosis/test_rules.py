@@ -2,7 +2,8 @@ import pytest
 
 from mulligan import Fault, Skill, call
 from mulligan.core.messages import Message
-from mulligan.diagnosis.rules import diagnose
+from mulligan.diagnosis.divergence import Reference
+from mulligan.diagnosis.rules import first_wrong_turn
 from mulligan.diagnosis.skills import match_skills
 from tests.support.bank import Bank
 from tests.support.scripted import in_turn, play
@@ -13,13 +14,13 @@ BALANCE = call("balance")
 BROKEN = Message(role="assistant", content="<tool_call>{", malformed="not JSON")
 
 
-def found(turns, fault=None, reference=(RIGHT,)):
+def found(turns, fault=None, reference=(RIGHT,), refused=()):
     """The number of the first wrong turn, from 0, and its cause."""
     faults = (Fault(kind=fault, tool="deposit"),) if fault else ()
     episode = play(Bank, in_turn(*turns), faults=faults, max_turns=len(turns))
     assert not episode.passed
-    diagnosis = diagnose(episode.path, reference)
-    return diagnosis and (diagnosis.message_index // 2 - 1, diagnosis.cause)
+    finding = first_wrong_turn(episode.path, Reference(reference, refused=refused))
+    return finding and (finding.diagnosis.message_index // 2 - 1, finding.diagnosis.cause)
 
 
 @pytest.mark.parametrize(
@@ -29,7 +30,7 @@ def found(turns, fault=None, reference=(RIGHT,)):
         ([call("pay"), "Done."], None, (0, "malformed_output")),
         ([BALANCE, ZERO, "Done."], None, (1, "wrong_arguments")),
         ([BALANCE, WRONG, BALANCE, "Done."], None, (1, "wrong_arguments")),
-        ([ZERO, WRONG, "Done."], None, (0, "wrong_arguments")),
+        ([ZERO, WRONG, "Done."], None, (1, "wrong_arguments")),
         ([ZERO, RIGHT, "It holds 99."], None, (2, "answer_inconsistency")),
         ([RIGHT, BALANCE, RIGHT, "Done."], None, (2, "loop")),
         ([BALANCE, BALANCE, BALANCE], None, (1, "loop")),
@@ -52,12 +53,12 @@ def test_without_a_reference_rules_still_work_and_otherwise_nothing_is_claimed()
 
 
 def test_a_refusal_that_the_reference_also_meets_is_no_mistake():
-    assert found([ZERO, "Sorry."], reference=(ZERO,)) == (1, "answer_inconsistency")
+    assert found([ZERO, "Sorry."], reference=(ZERO,), refused=(ZERO,)) == (1, "answer_inconsistency")
 
 
 def test_the_most_specific_skills_match_and_general_advice_is_the_last_resort():
     path = play(Shop, in_turn(call("get_stock", sku="A18"), "None.")).path
-    diagnosis = diagnose(path)
+    diagnosis = first_wrong_turn(path, Reference()).diagnosis
     anything, by_error = Skill(text="any"), Skill(text="error", when="UNKNOWN_sku")
     others = [Skill(text="a", when="timeout"), Skill(text="b", cause="loop"), Skill(text="c", tool="ship")]
     assert match_skills([anything, by_error, *others], path, diagnosis) == [by_error]

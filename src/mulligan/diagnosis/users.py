@@ -1,0 +1,34 @@
+"""Tells a simulated user's error from the agent's."""
+
+from mulligan.core.episode import Episode
+from mulligan.core.messages import ToolCall
+from mulligan.core.skills import Diagnosis
+from mulligan.core.values import leaves, mentions
+from mulligan.diagnosis.divergence import Finding, last_turn
+
+
+def user_error(episode: Episode, finding: Finding) -> Diagnosis | None:
+    """The user is to blame if the call went wrong over a value of its scenario that it misstated or kept back."""
+    scenario, path, wanted = episode.task.user, episode.path, finding.wanted
+    if not isinstance(scenario, str) or not isinstance(wanted, ToolCall):
+        return None
+    before = path[: finding.diagnosis.message_index]
+    shown = "\n".join(event.message.content for event in before if event.kind not in ("action", "aside"))
+    kept_back = [v for v in leaves(wanted.arguments) if mentions(scenario, v) and not mentions(shown, v)]
+    kept_back = [value for value in kept_back if any(map(str.isdigit, value))]  # plain words get paraphrased
+    if not kept_back:
+        return None
+    if finding.made is None:
+        end = last_turn(path)
+        if end is None or not path[end].message.content.rstrip().endswith("?"):
+            return None
+        evidence = f"The agent asked a question, and the user left without giving {kept_back[0]!r} from its scenario."
+        return Diagnosis(message_index=end, cause="user_error", pattern="the user leaves early", evidence=evidence)
+    for index, event in enumerate(before):
+        for value in set(leaves(finding.made.arguments)) - set(leaves(wanted.arguments)):
+            said = event.author == "user" and event.kind != "aside" and mentions(event.message.content, value)
+            if said and not mentions(scenario, value):
+                evidence = f"The user said {value!r}, where its scenario has {kept_back[0]!r}; the agent used it."
+                pattern = "the user gives a wrong value"
+                return Diagnosis(message_index=index, cause="user_error", pattern=pattern, evidence=evidence)
+    return None

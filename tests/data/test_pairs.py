@@ -16,9 +16,10 @@ from mulligan.core.tree import note
 from mulligan.data.pairs import Pair, select_pairs
 from mulligan.data.review import review_log
 from mulligan.store import Store
+from mulligan.store.findings import Basis
 from tests.pipeline.test_guarantees import SECRET, bases, environment, erratic, seeds
 from tests.support.bank import Bank
-from tests.support.scripted import in_turn, play, stored
+from tests.support.scripted import Scripted, in_turn, play, stored
 
 READ, RIGHT, WRONG = call("balance"), call("deposit", amount=11), call("deposit", amount=12)
 ADVICE = "Count every coin twice before you bank it."
@@ -39,7 +40,7 @@ def pair_up(tmp_path):
                 store.add(played.model_copy(update={"id": id, "job": job}), review_log(played, hidden=""))
             store.findings.add_labels(labels or {})
             for id, diagnosis in (diagnoses or {}).items():
-                store.findings.add_diagnosis(id, diagnosis)
+                store.findings.add_diagnosis(id, diagnosis, Basis())
             found = [fate for fate in select_pairs(store, guided=guided) if fate not in ("failed", "unscored")]
         return [(p.chosen.id, p.rejected.id, p.branch, p.guided) if isinstance(p, Pair) else p for p in found]
 
@@ -67,6 +68,7 @@ def test_equally_near_failures_take_turns_and_no_pair_repeats(pair_up):
         ({"max_turns": 1}, "different_budget"),
         ({"guidance": ADVICE}, "guided"),
         ({"recorded": True}, "no_failure_to_pair"),
+        ({"omission": "missing_result"}, "no_failure_to_pair"),
         ({"task": Bank.tasks("train")[1]}, "no_failure_to_pair"),
     ],
 )
@@ -90,7 +92,8 @@ def test_a_failure_that_is_not_the_policys_is_never_rejected(pair_up):
 
 
 def test_a_pass_that_a_person_overruled_is_not_chosen(pair_up):
-    assert pair_up(good=episode(RIGHT, "Done."), bad=episode("No."), labels={"good": Label(outcome="failed")}) == []
+    found = pair_up(good=episode(RIGHT, "Done."), bad=episode("No."), labels={"good": Label(outcome="failed")})
+    assert found == ["labelled_failed"]
 
 
 @pytest.mark.parametrize(("limit", "fate"), [(2, "different_budget"), (3, ("retry", "bad", 4, False))])
@@ -136,6 +139,18 @@ def test_a_failure_that_leaks_its_guidance_is_left_out(pair_up):
 def test_a_turn_cut_by_the_length_limit_can_be_rejected(pair_up):
     cut = Completion(Message(role="assistant", content="Well, well, we"), "length", Usage(calls=1))
     assert pair_up(good=episode(RIGHT, "Done."), cut=episode(cut)) == [("good", "cut", 2, False)]
+
+
+def test_a_later_job_changes_no_pair_of_an_earlier_one(tmp_path):
+    def collect(*turns):
+        return mulligan.collect(tmp_path, env=Bank, model=Scripted(in_turn(*turns).policy, str(turns)), tasks=1)
+
+    collect("No.")
+    job = mulligan.repair(tmp_path, env=Bank, model=in_turn(READ, RIGHT, "Done."), method="retry").job
+    collect(READ, "Never.")
+    with Store.open(tmp_path) as store:
+        [own], [nearest] = select_pairs(store, jobs=[job]), select_pairs(store, ["retry"])
+    assert (own.rejected.id, own.branch, nearest.branch) == (own.chosen.parent, 2, 4)
 
 
 def policy_turns(path):

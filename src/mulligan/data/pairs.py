@@ -39,7 +39,8 @@ def select_pairs(
 ) -> Iterator[Pair | str]:
     """For each candidate of these methods and jobs, or of all, its best pair or the reason why it has none.
 
-    The rejected side may come from any method and job. Only one task's episodes are in memory at a time.
+    The rejected side is a failure of those jobs by any method, or one that was repaired in them, so a later job
+    changes no earlier pair. Only one task's episodes are in memory at a time.
     """
     passes = defaultdict(list)
     for candidate, rejection in select(store, methods, jobs):
@@ -47,10 +48,15 @@ def select_pairs(
             passes[candidate.task].append(candidate)
         else:
             yield rejection
-    failures = _failures_by_task(store)
+    failed = set(store.episode_ids(outcome="failed", split="train")) - store.findings.vetoed()
+    attempts = defaultdict(set)
+    for candidate in store.candidates():
+        if not jobs or candidate.job in jobs:
+            attempts[candidate.task].add(candidate.id)
     for task in sorted(passes):
         examples = [load_example(store, candidate).episode for candidate in passes[task]]
-        rivals = [failure for failure in map(store.episode, failures[task]) if failure and _can_lose(store, failure)]
+        ids = sorted(failed & (attempts[task] | {example.parent for example in examples}))
+        rivals = [failure for failure in map(store.episode, ids) if failure and _can_lose(store, failure)]
         yield from _pair_up(examples, rivals, guided)
 
 
@@ -60,19 +66,11 @@ def turns_from(episode: Episode, start: int) -> tuple[int, ...]:
     return tuple(i for i in range(start, len(path)) if path[i].message.role == "assistant" and path[i].kind != "aside")
 
 
-def _failures_by_task(store: Store) -> defaultdict[str, list[str]]:
-    failed = set(store.episode_ids(outcome="failed", split="train")) - store.findings.vetoed()
-    by_task = defaultdict(list)
-    for candidate in store.candidates():
-        if candidate.id in failed:
-            by_task[candidate.task].append(candidate.id)
-    return by_task
-
-
 def _can_lose(store: Store, failure: Episode) -> bool:
     """Whether the failure is the policy's own, in a known state. No review has looked for leaks in a failure."""
-    diagnosis = store.findings.diagnosis(failure.id)
-    if failure.recorded or failure.verdict.error or (diagnosis and diagnosis.cause in _NOT_THE_AGENTS_FAULT):
+    if failure.recorded or failure.omission or failure.verdict.error:
+        return False
+    if (diagnosis := store.findings.diagnosis(failure.id)) and diagnosis.cause in _NOT_THE_AGENTS_FAULT:
         return False
     written = list(turns_from(failure, failure.branch))
     return not (failure.guidance and find_leak(failure.path, written, failure.guidance, hidden=""))
@@ -84,9 +82,6 @@ def _pair_up(examples: Sequence[Episode], failures: Sequence[Episode], allow_gui
     leaf = {id: path[-1] for id, path in nodes.items()}
     uses: Counter[str] = Counter()
     for chosen in sorted(examples, key=lambda example: (_was_guided(example), leaf[example.id])):
-        if not chosen.passed:  # a person's label has overruled the verifier
-            yield chosen.verdict.outcome
-            continue
         if uses[leaf[chosen.id]]:
             yield "duplicate"
             continue

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from statistics import fmean
 
-from mulligan.core.messages import ToolCall
+from mulligan.core.messages import ToolCall, guess_effect
 from mulligan.core.skills import Cause, Diagnosis
 from mulligan.core.tree import ExecutedCall, Path, executed_calls
 from mulligan.core.values import error_kind, leaves, mentions
@@ -48,9 +48,11 @@ def differences(path: Path, reference: Reference) -> Iterator[Finding]:
 
     extra_writes = [call for call in strays if call.wrote]
     for write in extra_writes:
-        wanted = max(missed, key=lambda wanted: likeness(write.call, wanted), default=None)
-        yield _extra_write(write, wanted if wanted and likeness(write.call, wanted) else None, reference)
-    for wanted in missed:
+        wanted = max(missed, key=lambda wanted: _likeness(write.call, wanted), default=None)
+        yield _extra_write(write, wanted if wanted and _likeness(write.call, wanted) else None, reference)
+    effects = {tool.name: tool.effect for event in path[:1] for tool in event.tools}
+    # A missing write says more than a missing read, and among findings at one turn the first is taken.
+    for wanted in sorted(missed, key=lambda wanted: (effects.get(wanted.name) or guess_effect(wanted.name)) == "read"):
         if not any(call.fault and call.call.same_as(wanted) for call in calls):  # a faulted call is no mistake
             yield from _in_place_of(wanted, path, strays, extra_writes)
         elif (end := last_turn(path)) is not None and not path[end].message.tool_calls:
@@ -74,10 +76,14 @@ def _in_place_of(
     end = last_turn(path)
     if end is None:
         return
-    harmful = [call for call in strays if call.wrote or call.error or _misled(call, path, extra_writes, end)]
-    harmful = [call for call in harmful if likeness(call.call, wanted)]
+    harmful = [
+        call
+        for call in strays
+        if _likeness(call.call, wanted)
+        and (call.wrote or call.error or (call.name == wanted.name and _misled(call, path, extra_writes, end)))
+    ]
     # A call that worked, and led somewhere wrong, explains more than one that failed.
-    nearest = max(harmful, key=lambda call: (not call.error, likeness(call.call, wanted)), default=None)
+    nearest = max(harmful, key=lambda call: (not call.error, _likeness(call.call, wanted)), default=None)
     unreadable = [
         index
         for index, event in enumerate(path)
@@ -124,7 +130,7 @@ def _finished_without(wanted: ToolCall, end: int) -> Finding:
     return Finding(_diagnosis(end, "wrong_plan", f"finishes without {wanted.name}", evidence), wanted=wanted)
 
 
-def likeness(made: ToolCall, wanted: ToolCall) -> float:
+def _likeness(made: ToolCall, wanted: ToolCall) -> float:
     """From 1 to 2 for the same tool, by how close the values are. Another tool needs just the same arguments."""
     if made.name != wanted.name:
         return 1.9 if made.arguments and made.arguments == wanted.arguments else 0

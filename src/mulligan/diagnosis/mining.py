@@ -94,20 +94,24 @@ def _after_error(met: ExecutedCall, later: Sequence[ExecutedCall]) -> str:
 def _instead(made: ToolCall | None, wanted: ToolCall | None, success: Path) -> str:
     if wanted is None:
         assert made is not None
-        return f"Call {made.name} only as often as the request needs, and never again once it has worked."
+        if any(made.same_as(call.call) for call in executed_calls(success)):
+            return f"Do not repeat a call of {made.name} once it has worked."
+        return f"Before each call of {made.name}, make sure that the request needs it and the rules allow it."
     if made is None:
         return f"Call {wanted.name} before you answer."
     if made.name != wanted.name or made.same_as(wanted):
         return (
             f"Call {wanted.name}, not {made.name}." if made.name != wanted.name else f"Leave {made.name} until later."
         )
-    keys = [key for key in differing_keys(made, wanted) if key in wanted.arguments]
-    advice = " and ".join(f"{key} {_source(wanted.arguments[key], wanted, success)}" for key in keys)
-    return f"Call {wanted.name} with {advice or 'only the parameters that it lists'}."
+    keys = differing_keys(made, wanted)
+    sources = {key: _source(wanted.arguments.get(key), wanted, success) for key in keys}
+    if all(sources.values()):
+        return f"Call {wanted.name} with {' and '.join(f'{key} {source}' for key, source in sources.items())}."
+    return f"Before you call {wanted.name}, check {', '.join(keys)} against the request and the results so far."
 
 
-def _source(value: object, wanted: ToolCall, success: Path) -> str:
-    """Where the success got a value from."""
+def _source(value: object, wanted: ToolCall, success: Path) -> str | None:
+    """Where the success got a value from, if it was simply copied."""
     parts = list(leaves(value))
     said = " ".join(event.message.content for event in success if event.author == "user")
     if parts and all(mentions(said, part) for part in parts):
@@ -117,7 +121,7 @@ def _source(value: object, wanted: ToolCall, success: Path) -> str:
             break
         if parts and all(mentions(call.result, part) for part in parts):
             return f"taken from the result of {call.name}"
-    return "worked out with care"
+    return None
 
 
 def _skill(text: str, failure: Episode, diagnosis: Diagnosis) -> Skill:

@@ -20,7 +20,8 @@ def _names(value: object) -> object:
 Names = Annotated[list[str], BeforeValidator(_names)]
 """A list, or one string with commas."""
 if TYPE_CHECKING:
-    Named = Methods = Any
+    Named = Any
+    Methods = list[Any]
 else:
     Methods = Annotated[list[SkipValidation[str]], BeforeValidator(_names)]
     Named = SkipValidation[str | None]

@@ -7,10 +7,12 @@ from functools import cache
 from transformers import AutoTokenizer, LlamaConfig
 
 from mulligan.core.episode import Episode, Review, Verdict
-from mulligan.core.messages import Message, ToolCall
+from mulligan.core.messages import Message, ToolCall, call_id
+from mulligan.core.skills import Diagnosis
 from mulligan.core.tasks import Task
 from mulligan.core.tree import Event, note
 from mulligan.store import Store
+from mulligan.store.findings import Basis
 from tests.models.chats import SPECIAL, TEMPLATES, tool
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -34,16 +36,16 @@ def say(text, kind="action", **fields):
 
 
 def ask(*skus, text="", **fields):
-    calls = [ToolCall(name="get_stock", arguments={"sku": sku}, id=f"call0000{n}") for n, sku in enumerate(skus)]
+    calls = [ToolCall(name="get_stock", arguments={"sku": sku}) for sku in skus]
     return say(text, tool_calls=tuple(calls), **fields)
 
 
 def order(item, **arguments):
-    return say("", tool_calls=(ToolCall(name="order", arguments={"item": item, **arguments}, id="call00000"),))
+    return say("", tool_calls=(ToolCall(name="order", arguments={"item": item, **arguments}),))
 
 
-def result(text, number=0, error=None):
-    answer = event("result", "environment", "tool", text, tool_call_id=f"call0000{number}")
+def result(text, error=None):
+    answer = event("result", "environment", "tool", text, tool_call_id="?")
     return answer.model_copy(update={"error": error})
 
 
@@ -51,11 +53,24 @@ def reply(text):
     return event("reply", "user", "user", text)
 
 
+def with_unique_ids(path):
+    """As the agent loop gives them. Some templates look a result's tool up by its id."""
+    asked = 0
+    for index, step in enumerate(path):
+        message = step.message
+        asked = index if message.tool_calls else asked
+        calls = tuple(call.model_copy(update={"id": call_id(asked, n)}) for n, call in enumerate(message.tool_calls))
+        answers = message.tool_call_id and call_id(asked, index - asked - 1)
+        yield step.model_copy(
+            update={"message": message.model_copy(update={"tool_calls": calls, "tool_call_id": answers})}
+        )
+
+
 def episode(id, path, outcome="passed", family="default", **fields):
     verdict = Verdict(outcome=outcome, stop_reason="answered", score=float(outcome == "passed"))
     task = Task(id=id, prompt=path[1].message.content, family=family)
     defaults = {"job": "", "method": "collect", "environment": "shop", "model": "clerk", "verdict": verdict}
-    return Episode(id=id, task=task, split="train", path=tuple(path), **defaults | fields)
+    return Episode(id=id, task=task, split="train", path=tuple(with_unique_ids(path)), **defaults | fields)
 
 
 def write_run(run, episodes, address=None):
@@ -67,6 +82,12 @@ def write_run(run, episodes, address=None):
             review = Review(trained=trained, scope="recorded" if one.recorded else "executed")
             store.add(one.model_copy(update={"job": job}), review if one.passed else Review(rejection="failed"))
     return run
+
+
+def diagnose(run, id, message_index):
+    with Store.open(run, "write") as store:
+        diagnosis = Diagnosis(message_index=message_index, cause="wrong_plan", evidence="Too soon.")
+        store.findings.add_diagnosis(id, diagnosis, Basis())
 
 
 def markers(value):
@@ -119,7 +140,7 @@ BUSY = episode(
         *opening("zqboth"),
         ask("zqgoodfirst", "zqgoodsecond", text="zqgoodprose"),
         result("zqone"),
-        result("zqother", number=1),
+        result("zqother"),
         say("zqgoodsummary"),
     ],
 )

@@ -1,23 +1,27 @@
 """Exports loaded by TRL's own trainers, under the config that was written beside them."""
 
 import copy
+import json
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
 import pytest
+from datasets import load_dataset
+from jinja2 import TemplateError
 from transformers import AutoConfig, AutoModelForCausalLM
 from trl import DPOTrainer, SFTTrainer, get_dataset
+from trl.data_utils import common_prefix_length
 from trl.scripts import dpo, sft
 
 import mulligan
-from mulligan.core.skills import Diagnosis
-from mulligan.store import Store
 from tests.exports.runs import (
     BUSY,
     IMPORTED,
     RECOVERY,
     THINKING,
     ask,
+    diagnose,
     episode,
     good,
     markers,
@@ -29,6 +33,7 @@ from tests.exports.runs import (
     tokenizer_with,
     write_run,
 )
+from tests.models.chats import TEMPLATES
 
 CALLS = {
     "qwen2_5": '<tool_call>\n{"name": "get_stock", "arguments": {"sku": "SKU"}}\n</tool_call><|im_end|>',
@@ -99,9 +104,24 @@ def test_without_a_tokenizer_only_the_trained_turns_get_loss(template, model_wit
     assert (exported.examples, exported.rows, exported.rejections) == (4, 8, {"control_token": 1})
 
 
-def test_arrow_adds_no_arguments_to_a_later_call():
-    from datasets import load_dataset
+def test_only_the_template_that_the_card_names_would_put_loss_on_context():
+    rows = read(mulligan.export(write_run("run", [RECOVERY, BUSY, THINKING]), format="trl", out="out.jsonl").out)
+    render, rendered, unsafe = tokenizer_with("smollm2").apply_chat_template, set(), set()
+    for file in TEMPLATES.glob("*.jinja"):
+        for row in rows if "training" not in file.name else ():
+            settings = {"chat_template": file.read_text(), "tools": json.loads(row["tools"]), "tokenize": False}
+            with suppress(TemplateError, TypeError):  # the trainer stops, and so trains nothing
+                prompt = render(row["prompt"], add_generation_prompt=True, **settings)
+                whole = render(row["prompt"] + row["completion"], **settings)
+                rendered.add(file.stem)
+                if set(markers(whole[common_prefix_length(prompt, whole) :])) - set(markers(row["completion"])):
+                    unsafe.add(file.stem)
+    assert len(rendered) > 100
+    assert unsafe == {"gptoss"}
+    assert "gpt-oss" in Path("out.jsonl.card.md").read_text()
 
+
+def test_arrow_adds_no_arguments_to_a_later_call():
     first = [episode(f"a{n}", [*opening(), order(f"zqgood{n}", units=1)]) for n in range(9)]
     last = episode("b", [*opening(), ask("zqa"), result("1"), order("zqgood")], method="a-later-method", parent="a0")
     out = mulligan.export(write_run("run", [*first, last]), format="trl", out="out.jsonl", provenance=True).out
@@ -145,8 +165,7 @@ def test_dpo_scores_one_turn_of_each_side(template, tokenizer, model_with):
 def test_a_pair_is_cut_only_where_the_rejected_episode_went_wrong(rejected, chosen, wrong_turn, reason, model_with):
     run = write_run("run", fork("a", rejected, chosen))
     if wrong_turn:
-        with Store.open(run, "write") as store:
-            store.findings.add_diagnosis("a-lost", Diagnosis(message_index=wrong_turn, cause="wrong_plan", evidence=""))
+        diagnose(run, "a-lost", wrong_turn)
     model = model_with("qwen2_5") if reason in ("same_turn", "control_token") else None
     exported = mulligan.export(run, format="trl-dpo", out="out.jsonl", model=model, provenance=True)
     assert exported.rejections == {"failed": 1} | ({reason: 1} if reason else {})

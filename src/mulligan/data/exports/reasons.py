@@ -4,6 +4,8 @@ REASONS = {
     # Decided before the export.
     "failed": "The verifier did not pass it.",
     "unscored": "It has no score, because a server or the environment broke or the log gave no outcome.",
+    "partial": "Its score is good, but below the pass mark.",
+    "score_too_low": "It passed, but with a lower score than its method asked for.",
     "unfinished": "It ran into a limit before it ended.",
     "held_out_task": "Its task is held out for evaluation.",
     "mentions_guidance": "Its text refers to private guidance.",
@@ -13,6 +15,7 @@ REASONS = {
     "nothing_to_train": "Every turn after its branch point is a mistake.",
     "passes_doing_nothing": "Stopping at its branch point passes as well, so it repaired nothing.",
     "replay_differs": "A fresh environment did not reproduce it.",
+    "labelled_failed": "A label says that it failed, though the verifier passed it.",
     "vetoed": "A label vetoes it, or the episode that it branched from.",
     "not_replayed": "It was imported, and no environment has reproduced it. `--recorded` lets it in.",
     "duplicate": "An earlier candidate has the same messages and trained turns.",

@@ -12,8 +12,8 @@ from mulligan.data.exports.tokens import labelled
 _WITHOUT_TOKENIZER = (
     "No tokenizer was at hand, so the rows hold messages, and TRL renders them with the model's own chat template. "
     "That template must render tool calls: those of SmolLM2, Gemma 3 and Phi-4 drop them silently. **If TRL warns that "
-    "the prompt is not a prefix of the prompt and completion, stop**: that template rewrites the history, and context "
-    "may get loss. Export again with `--model`, which avoids both."
+    "the prompt is not a prefix of the prompt and completion, stop**: a template that rewrites the history, as "
+    "gpt-oss's does, can put loss on context. Export again with `--model`, which avoids both."
 )
 
 

@@ -46,7 +46,7 @@ def read_answer(reply: str, stub: ast.FunctionDef | None = None) -> Answer:
 def _statements(block: str, stub: ast.FunctionDef | None) -> list[ast.stmt]:
     if stub and not re.search(rf"^\s*def {stub.name}\b", block, re.M) and (completed := _as_body(block, stub)):
         return completed
-    return [statement for statement in _without_prose(textwrap.dedent(block)) if not _is_unwritten(statement)]
+    return [statement for statement in _without_prose(textwrap.dedent(block)) if not _repeats(statement, stub)]
 
 
 def _as_body(block: str, stub: ast.FunctionDef) -> list[ast.stmt]:
@@ -79,11 +79,11 @@ def _without_prose(block: str) -> list[ast.stmt]:
         try:
             return parse("\n".join(lines))
         except SyntaxError as error:
-            index = min(error.lineno or 1, len(lines)) - 1
-            if not lines[index][:1].strip() or lines[index].startswith(("def ", "class ")):
+            margin = [index for index, line in enumerate(lines) if line[:1].strip()]
+            start = max((index for index in margin if index < (error.lineno or 1)), default=None)
+            if start is None or lines[start].startswith(("def ", "class ")):
                 break
-            end = next((i for i in range(index + 1, len(lines)) if lines[i][:1].strip()), len(lines))
-            del lines[index:end]
+            del lines[start : min((index for index in margin if index > start), default=None)]
     return []
 
 
@@ -94,9 +94,11 @@ def _from_first_definition(block: str) -> str:
     return "\n".join(lines[next(starts, 0) :])
 
 
-def _is_unwritten(statement: ast.stmt) -> bool:
-    """A function that only repeats the prompt's signature and docstring."""
-    return isinstance(statement, ast.FunctionDef) and all(
+def _repeats(statement: ast.stmt, stub: ast.FunctionDef | None) -> bool:
+    """Whether this is only the prompt's signature and docstring again."""
+    if not (stub and isinstance(statement, ast.FunctionDef) and statement.name == stub.name):
+        return False
+    return all(
         isinstance(part, ast.Pass) or (isinstance(part, ast.Expr) and isinstance(part.value, ast.Constant))
         for part in statement.body
     )
@@ -110,7 +112,7 @@ def _separate(blocks: list[list[ast.stmt]]) -> Answer:
     tests: list[str] = []
     setup: list[ast.stmt] = []
     for block in blocks:
-        last_definition = max((i for i, statement in enumerate(block) if statement in definitions), default=-1)
+        last_definition = max((i for i, s in enumerate(block) if s in definitions and not _is_example(s)), default=-1)
         for index, statement in enumerate(block):
             if not _is_example(statement) and (index <= last_definition or _supports(statement, needed)):
                 solution.append(statement)

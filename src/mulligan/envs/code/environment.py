@@ -77,7 +77,7 @@ class Code(Environment):
         """With no test to run, code that does not load still fails, and other code gets no opinion."""
         code, given = read_answer(answer, self._problem.stub), self._problem.feedback_tests
         if not code.source:
-            return Feedback(False, "The answer holds no Python code.")
+            return Feedback(False, "No solution was found in the answer. Write the whole function in a code block.")
         tests = list(dict.fromkeys([*given, *code.tests]))
         report = await self._test(code, tests)
         if report.passed and not tests:

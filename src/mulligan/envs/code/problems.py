@@ -44,6 +44,7 @@ class Problem(Record):
     def _can_run(self) -> Self:
         if self.entry_point and not self.entry_point.isidentifier():
             raise ValueError(f"entry_point is {self.entry_point!r}; give the name of a function")
+        _check_imports("prompt", self.context)
         _check_tests("tests", self.tests)
         for test in self.visible_tests or ():
             _check_tests("visible_tests", test)
@@ -128,6 +129,11 @@ def _check_tests(field: str, tests: str) -> None:
         raise ValueError(f"{field} is not valid Python: {error.msg}, on its line {error.lineno}") from error
     if not any(isinstance(node, ast.Assert | ast.Raise) for node in nodes):
         raise ValueError(f"{field} holds no assert, so any answer would pass; write `assert f(1) == 2`")
+    _check_imports(field, tests)
+
+
+def _check_imports(field: str, code: str) -> None:
+    nodes = [node for statement in try_parse(code) for node in ast.walk(statement)]
     imported = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     imported |= {node.module or "." for node in nodes if isinstance(node, ast.ImportFrom)}
     if missing := sorted(name for name in imported if name.partition(".")[0] not in sys.stdlib_module_names):

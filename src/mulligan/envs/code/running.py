@@ -70,7 +70,7 @@ def _run(program: Program, tests: Sequence[str], limits: Limits) -> Report:
         reported, printed, overrun = _watch(reports[0], output[0], limits)
         messages = _messages(reported)
         if not messages:
-            cause = overrun or printed.decode(errors="replace").strip().partition("\n")[0]
+            cause = overrun or printed.decode(errors="replace").strip().rpartition("\n")[2]
             raise EnvError(f"the code sandbox did not start ({cause})")
         failures = [storable(str(message[1])) for message in messages if message[0] == "tested"]
         match messages[-1]:

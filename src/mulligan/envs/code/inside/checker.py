@@ -15,9 +15,11 @@ def main() -> None:
     host, candidate = Channel(from_host, to_host), Channel(from_candidate, to_candidate)
     context, source, entry_point, tests = host.receive()
     seed_if_random(*tests)
+    names: dict[str, Any] = {"__name__": "__main__"}
+    exec(context, names)
     candidate.receive()  # no code of the agent's has run yet, so a silence here is the sandbox's fault
     host.send("ready")
-    Checker(host, candidate).run(context, source, entry_point, tests)
+    Checker(host, candidate).run(names, context, source, entry_point, tests)
 
 
 class Checker:
@@ -27,9 +29,7 @@ class Checker:
         self._last_call: Callable[[], str] | None = None
         self._calls = 0
 
-    def run(self, context: str, source: str, entry_point: str, tests: list[str]) -> NoReturn:
-        names: dict[str, Any] = {"__name__": "__main__"}
-        exec(context, names)
+    def run(self, names: dict[str, Any], context: str, source: str, entry_point: str, tests: list[str]) -> NoReturn:
         _, defined = self._ask(context, source)
         if entry_point and entry_point not in defined:
             self._finish("stopped", f"The answer does not define {entry_point}.")
@@ -67,8 +67,7 @@ class Checker:
                     error = _rebuild(kind, message)
                     vars(error)["in_the_code"] = description
                     raise error
-                case _:
-                    self._finish("died")
+            return self._finish("died")
 
         return call
 

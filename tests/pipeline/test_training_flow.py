@@ -1,31 +1,60 @@
 """From a run to a checkpoint and back, on a tiny random model with SmolLM2's real tokenizer."""
 
+import functools
+import json
+import math
+
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 import mulligan
-from mulligan import MulliganError
+from mulligan import MulliganError, call
+from mulligan.core.episode import Review
+from mulligan.core.messages import Message
+from mulligan.core.model import Completion, Usage
+from mulligan.core.tree import Event, messages_of
+from mulligan.data.pairs import Pair
 from mulligan.models.lineage import read_lineage
+from mulligan.models.rendering import Renderer
+from mulligan.pipeline.tokenizing import pair_tokens, path_tokens
+from mulligan.store import Store
 from tests.support.bank import Bank
-from tests.support.scripted import Scripted, careful_teller, careless_teller, stored
+from tests.support.scripted import Scripted, careful_teller, careless_teller, in_turn, play, stored
+from tests.training.flat import flat_loss, load_plain
 
 QUICK = {"epochs": 1, "batch_size": 4, "learning_rate": 1e-2}
+ONE_STEP = {"epochs": 1, "batch_size": 8, "precision": "fp32"}
 SHORT = {"max_tokens": 4, "max_turns": 1}
 
 
 def tiny_model(folder, window=512):
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = LlamaConfig(vocab_size=49152, max_position_embeddings=window, tie_word_embeddings=True, **sizes)
+    spread = {"initializer_range": 0.3}  # so that tokens differ in loss, and a wrong weight shows
+    config = LlamaConfig(vocab_size=49152, max_position_embeddings=window, tie_word_embeddings=True, **sizes, **spread)
     LlamaForCausalLM(config).save_pretrained(folder)
-    AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct").save_pretrained(folder)
+    Renderer.load("HuggingFaceTB/SmolLM2-135M-Instruct").tokenizer.save_pretrained(folder)
     return folder
 
 
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
     return tiny_model(tmp_path_factory.mktemp("base"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def each_tokenizer_loads_once():
+    """That takes longer than training the model."""
+    load = functools.cache(Renderer.load)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Renderer, "load", lambda name: load(str(name)))
+        yield
+
+
+@pytest.fixture
+def renderer(base):
+    return Renderer.load(base)
 
 
 def repaired_run(run):
@@ -92,3 +121,139 @@ def test_the_starter_project_runs_in_rounds_and_resumes(base, tmp_path):
     episodes = mulligan.stats(result.run).episodes
     assert mulligan.run(config) == result
     assert mulligan.stats(result.run).episodes == episodes
+
+
+def rows_of(renderer, episodes):
+    return [
+        row
+        for episode, review in episodes
+        for row in renderer.rows(messages_of(episode.path), episode.path[0].tools, review.trained)
+    ]
+
+
+def scored_text(renderer, rows):
+    return renderer.decode([id for row in rows for id, weight in zip(row.ids, row.weights, strict=True) if weight])
+
+
+def test_dpo_trains_on_fair_pairs_and_records_their_tasks(base, tmp_path):
+    run = repaired_run(tmp_path / "run")
+    with pytest.raises(MulliganError, match=r"'guided': 6.*collect --samples.*retry-sr.*--guided"):
+        mulligan.train(run, model=base, objective="dpo")
+    with pytest.raises(MulliganError, match="leave out --chat-data"):
+        mulligan.train(run, model=base, objective="dpo", chat_data=tmp_path / "chats.json")
+
+    mulligan.repair(run, env=Bank, model=Scripted(careful_teller), method="retry-sr", failures=2)
+    result = mulligan.train(run, model=base, objective="dpo", **QUICK | {"epochs": 2})
+    assert (result.examples, result.rejections) == (2, {"failed": 3, "guided": 4, "duplicate": 2})
+    first, second = result.training["losses"]
+    assert second < first == pytest.approx(math.log(2))
+    retried = {episode.task.fingerprint for episode, _ in stored(run, method="retry-sr")}
+    assert set(read_lineage(result.out).tasks) == retried
+
+    guided = mulligan.train(run, model=base, objective="dpo", guided=True, balance=True, **ONE_STEP)
+    assert guided.examples == 6
+    assert guided.training["losses"] == pytest.approx([math.log(2)])
+
+
+def test_beta_and_eta_name_a_job_only_where_they_are_used(base, tmp_path):
+    options = {"model": base, "guided": True, "method": "sr", **QUICK}
+    run = repaired_run(tmp_path / "run")
+    sft, dpo = (
+        {mulligan.train(run, objective=objective, **options, **more).out for more in ({}, {"eta": 0.5}, {"beta": 0.5})}
+        for objective in ("sft", "dpo")
+    )
+    assert (len(sft), len(dpo), len(sft | dpo)) == (1, 2, 3)
+
+
+def test_a_pair_scores_mistakes_as_they_were_written_and_never_a_result(renderer):
+    broken = Message(role="assistant", content='<tool_call>{"name": "depo', malformed="cut")
+    cut = Completion(Message(role="assistant", content="Well, we"), "length", Usage(calls=1))
+    chosen = play(Bank, in_turn(call("balance"), call("deposit", amount=11), "Done."))
+    rejected = play(Bank, in_turn(call("balance"), broken, call("deposit", amount=0), cut))
+    good, bad = (scored_text(renderer, side) for side in pair_tokens(renderer, Pair(chosen, rejected, 4, False)))
+    assert [turn[-12:] for turn in good.split("<|im_end|>")] == ["</tool_call>", "Done.", ""]
+    raw, refused, unfinished = bad.split("<|im_end|>")
+    assert (raw, unfinished) == (broken.content, "Well, we")
+    assert '"amount": 0' in refused
+    assert not any(word in good + bad for word in ("balance", "ok", "Error", "zero_amount"))
+
+
+@pytest.mark.parametrize(
+    ("turn", "reason"),
+    [
+        (Completion(Message(role="assistant", reasoning="Hmm"), "length", Usage(calls=1)), "cut_by_the_length_limit"),
+        (Message(role="assistant", content="No.", reasoning="This template shows none of it."), "same_tokens"),
+    ],
+)
+def test_a_pair_that_the_template_cannot_show_is_refused_by_name(renderer, turn, reason):
+    assert pair_tokens(renderer, Pair(play(Bank, in_turn("No.")), play(Bank, in_turn(turn)), 2, False)) == reason
+
+
+def test_what_the_agent_never_saw_is_not_trained_as_context(renderer):
+    path = play(Bank, in_turn(call("balance"), "No.")).path
+    aside = Event(kind="aside", author="user", message=Message(role="user", content="Unseen."))
+    assert path_tokens(renderer, (*path[:4], aside, *path[4:]), [5]) == path_tokens(renderer, path, [4])
+
+
+def test_balance_restores_the_mix_among_the_examples_that_are_trained(base, renderer, tmp_path):
+    def teller(request):
+        turn, amount = careful_teller(request), request.history[1].content
+        return (
+            {"Deposit 12.": "Done, " + "la " * 600, "Deposit 14.": "No."}.get(amount, turn) if turn == "Done." else turn
+        )
+
+    mulligan.collect(tmp_path, env=Bank, model=Scripted(teller))
+    result = mulligan.train(tmp_path, model=base, balance=True, **ONE_STEP)
+    assert (result.examples, result.rejections) == (4, {"failed": 1, "too_long": 1})
+
+    episodes = {episode.task.id: (episode, review) for episode, review in stored(tmp_path)}
+    as_if_collected = rows_of(renderer, [episodes[id] for id in ("11", "13", "15", "16", "16", "16")])
+    assert result.training["losses"][0] == pytest.approx(flat_loss(load_plain(base), as_if_collected).item(), rel=1e-5)
+
+
+def test_recorded_successes_are_trained_only_on_request(base, tmp_path):
+    mulligan.collect(tmp_path, env=Bank, model=Scripted(careful_teller), tasks=1)
+    [(episode, review)] = stored(tmp_path)
+    with Store.open(tmp_path, "write") as store:
+        store.add(episode.model_copy(update={"recorded": True}), Review(trained=review.trained, scope="recorded"))
+    with pytest.raises(MulliganError, match="'not_replayed': 1"):
+        mulligan.train(tmp_path, model=base)
+    assert mulligan.train(tmp_path, model=base, recorded=True, **QUICK).examples == 1
+
+
+def write_chats(file, answers):
+    """In both formats."""
+    sharegpt = [{"conversations": [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": a}]} for a in answers]
+    openai = [{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": a}]} for a in answers]
+    file.write_text("".join(json.dumps(record) + "\n" for record in [*sharegpt[::2], *openai[1::2]]))
+    return file
+
+
+def test_the_chat_mix_weighs_two_mean_token_losses(base, renderer, tmp_path):
+    run, answers = repaired_run(tmp_path / "run"), ["Hello there, how are you today?", "Good morning."]
+    file = write_chats(tmp_path / "chats.jsonl", [*answers, "la " * 600])
+    with file.open("a") as stream:
+        stream.write('{"messages": [{"role": "user", "content": "Anyone?"}]}\n{"text": "No chat."}\n')
+    result = mulligan.train(run, model=base, chat_data=file, eta=0.7, **ONE_STEP)
+    assert result.chats.examples == 2
+    assert result.chats.rejections == {"too_long": 1, "nothing_to_train": 1, "no_conversation": 1}
+
+    chats = [[Message(role="user", content="Hi"), Message(role="assistant", content=answer)] for answer in answers]
+    own = flat_loss(load_plain(base), rows_of(renderer, stored(run, outcome="passed")))
+    general = flat_loss(load_plain(base), [row for chat in chats for row in renderer.rows(chat, (), [1])])
+    assert result.training["losses"][0] == pytest.approx((0.7 * own + 0.3 * general).item(), rel=1e-5)
+
+
+def test_the_chat_sample_is_seeded_as_large_as_needed_and_part_of_the_job(base, tmp_path):
+    run, options = repaired_run(tmp_path / "run"), {"model": base, **QUICK}
+    answers = [f"It is {number}." for number in range(40)]
+    first = mulligan.train(run, chat_data=write_chats(tmp_path / "chats.jsonl", answers), **options)
+    assert (first.training["steps"], first.chats.examples) == (2, 2)
+    assert (
+        mulligan.train(run, chat_data=(tmp_path / "chats.jsonl").rename(tmp_path / "moved.jsonl"), **options) == first
+    )
+    assert mulligan.train(run, chat_data=write_chats(tmp_path / "moved.jsonl", ["Other."]), **options).out != first.out
+    with pytest.raises(MulliganError, match=r"no chat to train on.*'too_long': 1"):
+        mulligan.train(run, chat_data=write_chats(tmp_path / "long.jsonl", ["la " * 600]), **options)
+    with pytest.raises(MulliganError, match=r"absent\.jsonl"):
+        mulligan.train(run, chat_data=tmp_path / "absent.jsonl", **options)

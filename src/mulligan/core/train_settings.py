@@ -1,6 +1,8 @@
 """How to train. Free of torch, so that a config can be read and checked without it."""
 
-from typing import Any, Literal
+import math
+from pathlib import Path
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
@@ -8,15 +10,17 @@ from mulligan.core.record import Record
 
 FULL_LEARNING_RATE = 1e-5
 LORA_LEARNING_RATE = 1e-4
+# DPO pushes whole turns down as well as up, and at SFT's rates it soon unlearns how to write a call.
+DPO_RATE_SHARE = 0.1
 
 
 class TrainSettings(Record):
     learning_rate: float | None = Field(default=None, gt=0, allow_inf_nan=False)
-    """The peak rate of AdamW. None means 1e-5 for a full fine-tune and 1e-4 for LoRA."""
+    """The peak rate of AdamW. None means 1e-5 for a full fine-tune and 1e-4 for LoRA, and a tenth of that for DPO."""
     epochs: int = Field(default=3, gt=0)
     """Passes over the examples."""
     batch_size: int = Field(default=16, gt=0)
-    """Examples per optimiser step."""
+    """Examples, or pairs, per optimiser step."""
     warmup: float = Field(default=0.1, ge=0, lt=1)
     """The share of the steps over which the learning rate rises to its peak."""
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
@@ -31,6 +35,12 @@ class TrainSettings(Record):
     """Decides the batches and the adapters' first values."""
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     """Of the forward and backward passes; updates are always summed in fp32. "auto" is bf16 where that is fast."""
+    beta: float = Field(default=0.1, gt=0, allow_inf_nan=False)
+    """For DPO: the higher, the nearer the model stays to its starting weights."""
+    chat_data: Path | None = None
+    """For SFT: a file of general chat, in ShareGPT or OpenAI format, to mix into every step."""
+    eta: float = Field(default=0.8, gt=0, le=1)
+    """With chat data, the share of the loss that the run's own examples keep."""
 
     tokens_per_pass: int | None = Field(default=None, gt=0)
     """A step with more packed tokens is split into several passes, with the same gradients. A row is never split.
@@ -46,6 +56,19 @@ class TrainSettings(Record):
             return self.learning_rate
         return FULL_LEARNING_RATE if self.lora_rank is None else LORA_LEARNING_RATE
 
+    def for_dpo(self) -> Self:
+        rate = self.learning_rate or self.peak_learning_rate * DPO_RATE_SHARE
+        return self.model_copy(update={"learning_rate": rate})
+
+    @property
+    def chats_per_step(self) -> int:
+        """In proportion to their share of the loss, but never more than the examples."""
+        return min(self.batch_size, math.ceil(round(self.batch_size * (1 - self.eta) / self.eta, 9)))
+
+    def steps(self, examples: int) -> int:
+        return self.epochs * math.ceil(examples / self.batch_size)
+
     def identity(self) -> dict[str, Any]:
-        """The settings that affect results. The others only trade memory for time."""
-        return self.model_dump(mode="json", exclude={"tokens_per_pass", "activation_checkpointing"})
+        """The settings that affect every objective's results. An objective adds its own, where it uses them."""
+        memory_for_time = {"tokens_per_pass", "activation_checkpointing"}
+        return self.model_dump(mode="json", exclude=memory_for_time | {"beta", "chat_data", "eta"})

@@ -1,5 +1,7 @@
 """Training on token rows, packed as a trie so that each shared prefix is computed once."""
 
-from mulligan.training.sft import TrainResult, train_sft
+from mulligan.training.dpo import TokenPair, train_dpo
+from mulligan.training.loop import TrainResult
+from mulligan.training.sft import scaled, train_sft
 
-__all__ = ["TrainResult", "train_sft"]
+__all__ = ["TokenPair", "TrainResult", "scaled", "train_dpo", "train_sft"]

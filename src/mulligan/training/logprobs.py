@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 from mulligan.core.tokens import Row
 from mulligan.training.architectures import head_logits
 from mulligan.training.attention import TREE_ATTENTION, TreeLayout
-from mulligan.training.packing import PackedTree, pack
+from mulligan.training.packing import PackedTree, pack, plan_passes
 
 LOGITS_PER_CHUNK = 2**25
 
@@ -20,6 +20,13 @@ LOGITS_PER_CHUNK = 2**25
 def pack_for(model: PreTrainedModel, rows: Sequence[Row], tokens_per_pass: int | None) -> list[PackedTree]:
     """The passes that `label_logprobs` can run on this model: trees, or chains where it cannot share a prefix."""
     return pack(rows, tokens_per_pass if _reads_trees(model) else 1)
+
+
+def plan_passes_for(
+    model: PreTrainedModel, bundles: Sequence[Sequence[Row]], tokens_per_pass: int | None
+) -> list[list[int]]:
+    """For a loss that needs all the rows of a bundle at once: the bundles that fit in memory together."""
+    return plan_passes(bundles, tokens_per_pass if _reads_trees(model) else 1)
 
 
 def label_logprobs(model: PreTrainedModel, tree: PackedTree) -> Tensor:

@@ -5,6 +5,7 @@ Sorting rows lays their trie out depth first: each row adds only what follows it
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,23 +51,30 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 def pack(rows: Sequence[Row], tokens_per_pass: int | None = None) -> list[PackedTree]:
     """One tree for each forward pass. Rows that share the most stay together, and a row with no label is in none."""
-    inputs = {index: ids for index, row in enumerate(rows) if (ids := _input_ids(row))}
-    limit = tokens_per_pass or max(MIN_TOKENS_PER_PASS, 2 * max(map(len, inputs.values()), default=0))
+    passes = plan_passes([(row,) for row in rows], tokens_per_pass)
+    return [_build_tree({index: rows[index] for index in indices}) for indices in passes]
+
+
+def plan_passes(bundles: Sequence[Sequence[Row]], tokens_per_pass: int | None) -> list[list[int]]:
+    """The indices of each pass's bundles, in sorted order. The rows of a bundle are never parted."""
+    inputs = [sorted(filter(None, map(_input_ids, bundle))) for bundle in bundles]
+    longest = max((len(ids) for bundle in inputs for ids in bundle), default=0)
+    limit = tokens_per_pass or max(MIN_TOKENS_PER_PASS, 2 * longest)
 
     passes: list[list[int]] = []
     previous: tuple[int, ...] = ()
     packed_tokens = path_tokens = 0
-    for index in sorted(inputs, key=inputs.__getitem__):
-        ids = inputs[index]
-        added = len(ids) - shared_length(previous, ids)
+    for bundle, index in sorted((bundle, index) for index, bundle in enumerate(inputs) if bundle):
+        alone = len(bundle[0]) + sum(len(ids) - shared_length(before, ids) for before, ids in pairwise(bundle))
+        added = alone - shared_length(previous, bundle[0])
         packed_tokens += added
-        path_tokens += len(ids)
+        path_tokens += sum(map(len, bundle))
         if not passes or (added and max(packed_tokens, path_tokens / PATH_TOKENS_PER_PACKED_TOKEN) > limit):
             passes.append([])
-            packed_tokens = path_tokens = len(ids)
+            packed_tokens, path_tokens = alone, sum(map(len, bundle))
         passes[-1].append(index)
-        previous = ids
-    return [_build_tree({index: rows[index] for index in indices}) for indices in passes]
+        previous = bundle[-1]
+    return passes
 
 
 def _input_ids(row: Row) -> tuple[int, ...]:

@@ -1,79 +1,48 @@
-"""Supervised fine-tuning: the loss, and the loop around it."""
+"""Supervised fine-tuning."""
 
-import math
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from transformers import PreTrainedModel
 
-from mulligan.core.progress import progress
-from mulligan.core.record import Record, derive_seed, digest
+from mulligan.core.record import digest
 from mulligan.core.tokens import Row, TokenExample
 from mulligan.core.train_settings import TrainSettings
-from mulligan.training.allocator import keeping_freed_memory
-from mulligan.training.batching import plan_batches
-from mulligan.training.learner import Learner
 from mulligan.training.logprobs import label_logprobs, pack_for
-from mulligan.training.optimizer import diverged
+from mulligan.training.loop import Loop, Step, TrainResult
 from mulligan.training.packing import PackedTree
-from mulligan.training.resume import ResumeFile
 from mulligan.training.validation import check_examples, check_fit
 
 
-class TrainResult(Record):
-    """Totals over every epoch, and over every sitting of a resumed run."""
-
-    steps: int = 0
-    losses: tuple[float, ...] = ()
-    """For each step, the weighted mean loss of its tokens before the update."""
-    trained_tokens: int = 0
-    """Tokens with a weight, counted in each row that trains them."""
-    flat_tokens: int = 0
-    """Tokens in the rows, with nothing shared."""
-    packed_tokens: int = 0
-    """Tokens that the model read: a shared prefix counts once a pass."""
-    seconds: float = 0.0
-    """Spent in steps, without loading and saving."""
-
-
 def train_sft(
-    model_name: str, examples: Sequence[TokenExample], settings: TrainSettings, *, state_dir: Path, out: Path
+    model_name: str,
+    examples: Sequence[TokenExample],
+    settings: TrainSettings,
+    *,
+    state_dir: Path,
+    out: Path,
+    chats: Sequence[TokenExample] = (),
 ) -> TrainResult:
-    """Fine-tune a model and write it to `out`. After a kill, the same call goes on from the state in `state_dir`."""
-    check_examples(examples)
-    batches = plan_batches(examples, batch_size=settings.batch_size, epochs=settings.epochs, seed=settings.seed)
-    learner = Learner(model_name, settings, total_steps=len(batches))
-    check_fit(examples, learner.model.config)
+    """Fine-tune a model and write it to `out`. After a kill, the same call goes on from the state in `state_dir`.
 
-    job = digest(model_name, settings.identity(), [digest(example) for example in examples])
-    resume = ResumeFile(state_dir, job, learner.optimizer)
-    result = TrainResult.model_validate_json(resume.restore() or "{}")
-    with keeping_freed_memory(), progress("Training", len(batches), unit="step", done=result.steps) as bar:
-        for batch in batches[result.steps :]:
-            started = time.perf_counter()
-            step = result.steps + 1
-            rows = [row for index in batch for row in examples[index]]
-            torch.manual_seed(derive_seed(settings.seed, "step", step))  # some routers add noise
-            try:
-                trees = pack_for(learner.model, rows, settings.tokens_per_pass)
-                loss = sft_backward(learner.model, trees)
-            except KeyboardInterrupt:  # safe only here, where no weight is half updated
-                if result.steps:
-                    resume.save(result.model_dump_json())
-                raise
-            if not math.isfinite(loss):
-                raise diverged("loss", step)
-            learner.optimizer.step(step)
+    Each step also takes the next few `chats`, starting over at their end, and gives them `1 - eta` of its loss.
+    """
+    mix = (settings.eta, [digest(chat) for chat in chats]) if chats else ()
+    loop = Loop(model_name, examples, settings, *mix)
+    if chats:
+        check_examples(chats)
+        check_fit(chats, loop.model.config)
 
-            result = _with_step(result, loss, rows, trees, time.perf_counter() - started)
-            bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
-            bar.update()
-            if resume.is_due():
-                resume.save(result.model_dump_json())
-    learner.save(out)
-    return result
+    def backward(number: int) -> Step:
+        rows = [row for index in loop.batches[number] for row in examples[index]]
+        if count := min(settings.chats_per_step, len(chats)):
+            chat_rows = [row for n in range(count) for row in chats[(number * count + n) % len(chats)]]
+            rows = [*_weighing(settings.eta, rows), *_weighing(1 - settings.eta, chat_rows)]
+        trees = pack_for(loop.model, rows, settings.tokens_per_pass)
+        return Step(sft_backward(loop.model, trees), rows, trees)
+
+    return loop.run(backward, state_dir=state_dir, out=out)
 
 
 def sft_backward(model: PreTrainedModel, trees: Sequence[PackedTree]) -> float:
@@ -88,14 +57,9 @@ def sft_backward(model: PreTrainedModel, trees: Sequence[PackedTree]) -> float:
     return step_loss
 
 
-def _with_step(
-    result: TrainResult, loss: float, rows: Sequence[Row], trees: Sequence[PackedTree], seconds: float
-) -> TrainResult:
-    return TrainResult(
-        steps=result.steps + 1,
-        losses=(*result.losses, loss),
-        trained_tokens=result.trained_tokens + sum(weight > 0 for row in rows for weight in row.weights),
-        flat_tokens=result.flat_tokens + sum(len(row.ids) for row in rows),
-        packed_tokens=result.packed_tokens + sum(len(tree.ids) for tree in trees),
-        seconds=result.seconds + seconds,
-    )
+def scaled(rows: Sequence[Row], factor: float) -> TokenExample:
+    return tuple(Row(row.ids, tuple(factor * weight for weight in row.weights)) for row in rows)
+
+
+def _weighing(total: float, rows: Sequence[Row]) -> TokenExample:
+    return scaled(rows, total / sum(sum(row.weights) for row in rows))

@@ -174,6 +174,6 @@ def test_state_is_not_taken_up_with_another_beta_or_swapped_sides(train, monkeyp
 
 
 def test_the_default_learning_rate_is_lower_than_for_sft():
-    assert TrainSettings().for_dpo().peak_learning_rate == pytest.approx(1e-6)
-    assert TrainSettings(lora_rank=8).for_dpo().peak_learning_rate == pytest.approx(1e-5)
+    assert TrainSettings().for_dpo().peak_learning_rate == pytest.approx(5e-6)
+    assert TrainSettings(lora_rank=8).for_dpo().peak_learning_rate == pytest.approx(5e-5)
     assert TrainSettings(learning_rate=0.5).for_dpo().peak_learning_rate == 0.5

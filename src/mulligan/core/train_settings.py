@@ -10,13 +10,13 @@ from mulligan.core.record import Record
 
 FULL_LEARNING_RATE = 1e-5
 LORA_LEARNING_RATE = 1e-4
-# DPO pushes whole turns down as well as up, and at SFT's rates it soon unlearns how to write a call.
-DPO_RATE_SHARE = 0.1
+# DPO is usually run slower still, but in a short run the rounding of bf16 hides updates of 1e-6.
+DPO_RATE_SHARE = 0.5
 
 
 class TrainSettings(Record):
     learning_rate: float | None = Field(default=None, gt=0, allow_inf_nan=False)
-    """The peak rate of AdamW. None means 1e-5 for a full fine-tune and 1e-4 for LoRA, and a tenth of that for DPO."""
+    """The peak rate of AdamW. None means 1e-5 for a full fine-tune and 1e-4 for LoRA, and half of that for DPO."""
     epochs: int = Field(default=3, gt=0)
     """Passes over the examples."""
     batch_size: int = Field(default=16, gt=0)

@@ -33,8 +33,8 @@ class AgentR:
         if isinstance(pair := await self._find_pair(search, taken, calls_left), str):
             return pair
         cut = await critic.find_cut(pair) if self.settings.revision == "critique" else Cut(len(pair.bad) - 1)
-        branch = revise(attempt.origin, pair, cut)
-        return replace(branch, snapshots=search.snapshots, least_score=search.alpha, spent=critic.usage)
+        branch = await revise(attempt, pair, cut, search.snapshots)
+        return replace(branch, least_score=search.alpha, spent=branch.spent + critic.usage)
 
     async def _find_pair(self, search: Search, taken: Sequence[Pair], calls_left: int) -> Pair | str:
         """Search until there is a new pair. `calls_left` has yet to pay for the whole search."""

@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mulligan.core.episode import Episode, Origin
+from mulligan.core.episode import Episode
 from mulligan.core.messages import Message
-from mulligan.core.tree import Event, Path, note
+from mulligan.core.model import Request
+from mulligan.core.tree import Event, Path, messages_of, note
 from mulligan.data.mistakes import find_mistakes
 from mulligan.methods.agent_r.critique import Cut
 from mulligan.methods.agent_r.pairs import Pair
 from mulligan.methods.agent_r.trajectory import Trajectory
+from mulligan.methods.attempt import Attempt
 from mulligan.methods.resft import NOT_RUN
-from mulligan.rollout.branching import Branch
+from mulligan.rollout.branching import Branch, Runner
+from mulligan.rollout.session import Snapshot
 
 FOUND, AT_END = "revised_at_mistake", "revised_at_end"
 """The variants of a revision."""
@@ -24,18 +27,28 @@ _SIGNALS = (
 )
 
 
-def revise(origin: Origin, pair: Pair, cut: Cut) -> Branch:
+async def revise(attempt: Attempt, pair: Pair, cut: Cut, snapshots: dict[str, Snapshot]) -> Branch:
     history, context = _until_cut(pair.bad, cut.step)
-    signal = f"{_SIGNALS[origin.seed % len(_SIGNALS)]} {cut.reason}".strip()
     fields = {"parent": pair.bad.episode.id, "keeps_mistake": True, "variant": FOUND if cut.found else AT_END}
-    branch = Branch(origin.model_copy(update=fields), history, context)
+    branch = Branch(attempt.origin.model_copy(update=fields), history, context, snapshots=snapshots)
+    signal = f"{_SIGNALS[attempt.origin.seed % len(_SIGNALS)]} {cut.reason}".strip()
+    exchange = (Event(kind="note", author="script", message=Message(role="assistant", content=signal)), note("OK."))
     first, *rest = _good_steps(pair)
-    if rest and rest[0].kind == "result" and not first.message.tool_calls:
+    turn = first.message
+    if rest and rest[0].kind == "result" and not turn.tool_calls:
         # A text game would take the signal for part of the move. There, words alone do not end an episode.
-        said = Event(kind="note", author="script", message=Message(role="assistant", content=signal))
-        return replace(branch, script=(said, note("OK.")), splice=(first, *rest))
+        return replace(branch, script=exchange, splice=(first, *rest))
+    if turn.tool_calls and await _is_now_a_mistake(turn, branch, attempt.job.runner):
+        # Neither that call nor a signal beside it would be trained, so the policy goes live at once.
+        shown, agent = (*history, *context, *exchange), attempt.agent
+        live = await agent.model.complete(
+            Request(messages_of(shown), shown[0].tools, agent.sampling, branch.origin.seed)
+        )
+        branch = replace(branch, spent=live.usage)
+        if live.finish == "stop":
+            turn, rest = live.message, []
     # A turn without a call is a final answer, so a signal that stood alone would teach the model to apologise and stop.
-    turn = first.message.model_copy(update={"content": f"{signal}\n\n{first.message.content}".strip()})
+    turn = turn.model_copy(update={"content": f"{signal}\n\n{turn.content}".strip()})
     return replace(branch, splice=(first.model_copy(update={"message": turn}), *rest))
 
 
@@ -64,3 +77,13 @@ def _good_steps(pair: Pair) -> Path:
     slips = {mistake.message_index for mistake in find_mistakes(good.episode.path)}
     sound = (step for step in range(pair.fork, len(good)) if good.bounds[step] not in slips)
     return good.onward(next(sound, pair.fork))
+
+
+async def _is_now_a_mistake(turn: Message, branch: Branch, runner: Runner) -> bool:
+    """Whether the rules find fault with the turn when it is run after the cut, as when the damage blocks it."""
+    async with runner.restored(branch.origin.task, branch.origin.faults, branch.history, branch.snapshots) as session:
+        for event in branch.context:
+            await session.play(event)
+        index = len(session.path)
+        await session.act(turn, "script")
+    return any(mistake.message_index == index for mistake in find_mistakes(session.path))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mulligan.core.episode import Episode
+from mulligan.core.errors import EnvError
 from mulligan.core.model import Usage
 from mulligan.core.record import derive_seed
 from mulligan.core.skills import Lift
@@ -41,11 +42,16 @@ async def compare(
     async def solve(task: Task) -> None:
         # A first trial is told nothing, so on a train task it is a collected episode like any other.
         origin = job.origin("collect" if split == "train" else "first-trial", task, split)
-        if not (briefing := await job.brief(origin)):
+        first = job.stored(origin)
+        try:
+            briefing = await job.runner.brief(task)
+        except EnvError as error:
+            if not first:  # a crash now must not replace a trial that was scored before
+                job.record_unscored(origin, error)
             return
         if random.Random(origin.seed).random() < faults:
             origin = origin.model_copy(update={"faults": briefing.schedule(derive_seed(origin.seed, "trouble"))})
-        first = job.stored(origin) or await job.run(Branch(origin), briefing)
+        first = first or await job.run(Branch(origin), briefing)
         if first.verdict.outcome == "unscored":
             return
         retrier = Retrier(job, method, evaluator, first, briefing)

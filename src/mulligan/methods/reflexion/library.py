@@ -87,8 +87,11 @@ class Reflexion:
         )
         if result.error:
             log.warning("The task is unscored: %s", result.error)
-        if not held_out:
-            self._learn(task, result)
+        try:
+            if not held_out:
+                self._learn(task, result)
+        except MulliganError as error:  # a verified answer is worth more than its lesson
+            log.warning("The lesson was not kept: %s", error)
         return result
 
     def _recall(self, task: Task, held_out: bool) -> Memory:

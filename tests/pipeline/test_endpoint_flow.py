@@ -88,7 +88,7 @@ def test_run_with_a_served_model_ends_in_an_export(mulligan):
         config = f'run = "r"\nenv = "{SHOP}"\nmodel = "clerk"\nbase_url = "{server.url}"\n[repair]\nmethod = "ur"\n'
         Path("project").mkdir()
         Path("project/mulligan.toml").write_bytes(b"\xef\xbb\xbf" + config.replace("\n", "\r\n").encode())
-        assert "Wrote 1 rows" in mulligan("run project/mulligan.toml")
+        assert "Wrote 1 examples" in mulligan("run project/mulligan.toml")
         asked = len(server.requests)
         assert mulligan("run project/mulligan.toml --json")["rounds"][0]["repaired"][0]["repaired"] == 1
         assert len(server.requests) == asked

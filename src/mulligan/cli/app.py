@@ -12,8 +12,11 @@ from cyclopts import App, CycloptsError, Parameter
 from pydantic import BaseModel, ValidationError
 
 import mulligan
+from mulligan.cli import lessons
+from mulligan.cli.text import printable
 from mulligan.core.errors import MulliganError
 from mulligan.pipeline import options
+from mulligan.pipeline.reflect_options import ReflectOptions
 
 app = App(
     name="mulligan",
@@ -101,6 +104,15 @@ def repair(run: Run, /, *, given: Annotated[options.RepairOptions | None, Flat] 
 
 
 @app.command(sort_key=next(_order))
+def reflect(run: Run, /, *, given: Annotated[ReflectOptions | None, Flat] = None, json: Json = False) -> None:
+    """Run Reflexion on an environment's tasks, beside plain retries."""
+    _do("reflect", json, run, **_keywords(given))
+
+
+app.command(lessons.app)
+
+
+@app.command(sort_key=next(_order))
 def audit(run: Run, /, *, given: Annotated[options.EnvOptions | None, Flat] = None, json: Json = False) -> None:
     """Check the guarantees, by replay too if given --env. Exits with 1 if one is broken."""
     sys.exit(bool(_do("audit", json, run, **_keywords(given)).violations))
@@ -144,8 +156,6 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, exit_on_error=False, print_error=False)
     except (MulliganError, CycloptsError, OSError) as error:
-        from mulligan.cli.text import printable
-
         print(f"mulligan: {printable(' '.join(_explain(error).split()))}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:

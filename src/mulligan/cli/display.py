@@ -24,6 +24,7 @@ from mulligan.pipeline.importing import Imported
 from mulligan.pipeline.labelling import Labelled
 from mulligan.pipeline.mending import Repaired
 from mulligan.pipeline.reading import Audit
+from mulligan.pipeline.reflecting import Reflected
 from mulligan.pipeline.rounds import RunResult
 from mulligan.pipeline.sampling import Collected
 from mulligan.pipeline.scaffold import Scaffolded
@@ -131,13 +132,31 @@ def _(result: Repaired) -> Parts:
 
 @_parts.register
 def _(result: Exported) -> Parts:
-    yield f"Wrote {result.examples} rows to {result.out}. {_left_out(result)}"
+    yield f"Wrote {result.examples} examples to {result.out}. {_left_out(result)}"
+    if beside := [file.name for file in result.files if file != result.out]:
+        yield f"Beside it: {', '.join(beside)}"
+
+
+@_parts.register
+def _(result: Reflected) -> Parts:
+    arms = {"first trial": result.first_trial, "plain retries": result.retry, "Reflexion": result.reflexion}
+    rows = ([name, _rate(arm), arm.episodes, arm.usage.calls, arm.usage.sampled_tokens] for name, arm in arms.items())
+    yield _table([f"{result.split} tasks", "passed", "episodes", "calls", "sampled tokens"], rows)
+    yield f"Up to {result.trials} trials. A retry was started by: {result.retried_on}."
+    if result.change:
+        yield f"Reflexion against plain retries: {_change(result.change)} points."
+    yield f"{result.vague} of {result.reflections} reflections were vague, and {result.still_vague} stayed so."
+    if wrong := result.reflexion.wrongly_accepted:
+        yield f"On {wrong} tasks Reflexion stopped at an answer that the verifier then failed."
 
 
 @_parts.register
 def _(result: Trained) -> Parts:
     steps, losses = result.training["steps"], result.training["losses"]
-    yield f"Trained on {result.examples} examples in {steps} steps. {_left_out(result)}"
+    unit = "pairs" if result.objective == "dpo" else "examples"
+    yield f"Trained on {result.examples} {unit} in {steps} steps. {_left_out(result)}"
+    if result.chats:
+        yield f"Mixed in {result.chats.examples} chats. {_left_out(result.chats)}"
     yield f"The loss went from {losses[0]:.3f} to {losses[-1]:.3f}. The checkpoint is {result.out}"
 
 

@@ -13,6 +13,7 @@ from mulligan.pipeline.options import (
     Count,
     DiagnoseSettings,
     EvalSettings,
+    FitSettings,
     RepairSettings,
 )
 
@@ -22,7 +23,7 @@ class WarmStart(TrainSettings):
     """How many train tasks to demonstrate."""
 
 
-class RoundTraining(TrainSettings):
+class RoundTraining(FitSettings):
     rehearse: int = Field(default=0, ge=0)
     """How many examples of earlier rounds, demonstrations included, to train on again."""
 
@@ -57,9 +58,12 @@ def load_config(file: Path) -> Config:
 
     def located(address: str) -> str:
         source, _, name = address.rpartition(":")
-        if source == "code":
+        if source == "code" and not name.isidentifier():
             return f"code:{folder / name}"
         return f"{folder / source}:{name}" if source.endswith(".py") else address
+
+    def training(table: TrainSettings | None) -> TrainSettings | None:
+        return table and table.model_copy(update={"chat_data": table.chat_data and folder / table.chat_data})
 
     def repair(table: RepairSettings) -> RepairSettings:
         lessons = table.reflexion.lessons and folder / table.reflexion.lessons
@@ -81,6 +85,8 @@ def load_config(file: Path) -> Config:
             "run": folder / config.run,
             "env": located(config.env),
             "repair": [repair(table) for table in config.repair],
+            "warm_start": training(config.warm_start),
+            "train": training(config.train),
             **local_models,
         }
     )

@@ -7,6 +7,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.imports import import_object, source_digest
 from mulligan.methods.agent_r import AgentR
 from mulligan.methods.attempt import Method
+from mulligan.methods.reflexion.method import ReflexionMethod
 from mulligan.methods.resft import METHODS
 from mulligan.pipeline.options import RepairSettings
 
@@ -17,6 +18,7 @@ def load_methods(options: RepairSettings) -> tuple[dict[str, Method], dict[str, 
     """The methods by name, and those of their settings that affect results."""
     configurable: dict[str, tuple[Method, object]] = {
         "agent-r": (AgentR(options.agent_r), options.agent_r.model_dump(mode="json")),
+        "reflexion": (ReflexionMethod(options.reflexion), options.reflexion.identity()),
     }
     methods: dict[str, Method] = {}
     settings: dict[str, Any] = {}

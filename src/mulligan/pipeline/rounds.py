@@ -95,7 +95,7 @@ class Pipeline:
         return Round(collected=collected, diagnosed=diagnosed, repaired=repaired, trained=trained)
 
     def _train(self, settings: TrainSettings, jobs: Sequence[str], rehearse: int) -> Trained:
-        chosen = settings.model_dump(include=set(TrainSettings.model_fields), exclude_unset=True)
+        chosen = settings.model_dump(include=set(TrainOptions.model_fields), exclude_unset=True)
         options = TrainOptions(**{"seed": self._config.seed, **chosen}, model=self._model)
         trained = train_round(self._config.run, options, jobs, self._jobs, rehearse)
         log.info("Trained on %d examples: %s", trained.examples, trained.out)

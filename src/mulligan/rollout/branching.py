@@ -148,13 +148,15 @@ class Runner:
             tools = session.path[0].tools
             faults = generic_faults(tools) if faults is None else faults
             held_out = self.factory.cls.held_out_faults
+            # Code that is checked by hidden tests can share a variable's name with the reference by mere chance.
+            secrets = () if self.factory.cls.hidden_verifier else reference
             return Briefing(
                 tools,
                 reference,
                 demonstration,
                 faults=[fault for fault in faults if fault.kind not in held_out],
                 held_out_faults=[fault for fault in faults if fault.kind in held_out],
-                hidden="\n".join([as_text(task.data), await session.state(), *map(str, reference)]),
+                hidden="\n".join([as_text(task.data), await session.state(), *map(str, secrets)]),
             )
 
     async def _remember(self, key: str, session: Session) -> None:

@@ -11,7 +11,7 @@ from mulligan.core.messages import Message
 from mulligan.core.model import Guidance, Model, Request, Sampling, Usage
 from mulligan.core.record import derive_seed
 from mulligan.core.tasks import Task
-from mulligan.core.tree import Event, Path, messages_of
+from mulligan.core.tree import Event, Path, agent_view
 from mulligan.envs.users import next_user_turn
 from mulligan.rollout.session import Session, environment_code
 
@@ -62,10 +62,11 @@ class Conversation:
         session = self.session
         if stop := await self._stop_or_hand_back(agent):
             return stop
-        advice = Guidance(text=guidance, position=len(session.path)) if guidance else None
+        advice = Guidance(text=guidance, position=len(agent_view(session.path))) if guidance else None
         for _ in range(agent.max_turns):
             seed = derive_seed(self._seed, len(session.path))
-            request = Request(messages_of(session.path), session.path[0].tools, agent.sampling, seed, advice)
+            history = tuple(message for _, message in agent_view(session.path))
+            request = Request(history, session.path[0].tools, agent.sampling, seed, advice)
             try:
                 completion = await agent.model.complete(request)
             except ContextFullError as error:

@@ -13,6 +13,7 @@ def episode_row(episode: Episode, diagnosis: Diagnosis | None) -> Json:
         **episode.verdict.model_dump(mode="json"),
         "split": episode.split,
         "recorded": episode.recorded,
+        "omission": episode.omission,
         "messages": [_message(event) for event in episode.path],
         "tools": [tool.to_openai() for root in episode.path[:1] for tool in root.tools],
         "diagnosis": diagnosis and diagnosis.model_dump(mode="json"),

@@ -128,7 +128,7 @@ async def measure(pass_rate: float, settings: AgentRSettings, tasks: int, seed: 
     boards = [Task(id=number, prompt=f"Assemble board {number}.") for number in range(tasks)]
     runner = Runner(EnvironmentFactory(Assembly))
     with tempfile.TemporaryDirectory() as folder, Store.open(folder, "create") as store:
-        job = Job(store.start_job("repair", {}, {}), store, runner, Agent(model, "fitter"), seed)
+        job = Job(store.jobs.start("repair", {}, {}), store, runner, Agent(model, "fitter"), seed)
         await collect(job, boards, samples=1, faults=0, mistakes=0)
         failures = list(store.episodes(outcome="failed"))
         model.calls.clear()

@@ -61,7 +61,7 @@ async def compare(options: argparse.Namespace, model: Metered, store: Store) -> 
     agent = Agent(model, options.model, sampling, options.max_turns)
 
     def new_job(stage: str) -> Job:
-        return Job(store.start_job(stage, {}, {}), store, runner, agent, options.seed, concurrency=128)
+        return Job(store.jobs.start(stage, {}, {}), store, runner, agent, options.seed, concurrency=128)
 
     await collect(new_job("collect"), runner.factory.tasks("train")[: options.tasks], samples=1, faults=1, mistakes=0)
     failures = {failure.id: failure for failure in store.episodes(outcome="failed")}

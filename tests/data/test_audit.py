@@ -58,6 +58,15 @@ PLANTED = {
     "faults dropped": ("executed", lambda run: restore(run, "collect", faults=(Fault(kind="outage", tool="x"),))),
     "failure as example": ("verified", lambda run: restore(run, "collect", Review(trained=(2, 4)))),
     "leaked guidance": ("no_leak", lambda run: restore(run, "sr", path=reworded(-1, content="Done, per the hint."))),
+    "quoted guidance": (
+        "no_leak",
+        lambda run: restore(run, "sr", path=reworded(-1, content="Done, with amount exactly as the user gave it.")),
+    ),
+    "value known only from guidance": (
+        "no_leak",
+        lambda run: restore(run, "sr", guidance="Use vault V77.", path=reworded(-1, content="Done, in V77.")),
+    ),
+    "unreadable node": ("nothing_vanishes", lambda run: sql(run, "UPDATE nodes SET body = '{' WHERE parent IS NULL")),
     "loss on the mistake": ("mistakes_not_imitated", lambda run: restore(run, "forward", Review(trained=(2, 4, 6)))),
     "loss on an interrupted call": ("mistakes_not_imitated", lambda run: restore(run, "ur", Review(trained=(2, 5)))),
     "outage as failure": (
@@ -80,6 +89,11 @@ def test_the_log_alone_shows(run, name):
     guarantee, plant = PLANTED[name]
     plant(run)
     assert guarantee in {violation.guarantee for violation in mulligan.audit(run).violations}
+
+
+def test_tasks_with_one_content_keep_their_own_ids(run):
+    restore(run, "sr", task=lambda episode: episode.task.model_copy(update={"id": "renamed"}))
+    assert [episode.task.id for episode, _ in stored(run)].count("renamed") == 1
 
 
 def test_only_replay_shows_a_result_that_was_never_given(run):

@@ -35,7 +35,7 @@ def pair_up(tmp_path):
 
     def pair_up(*, guided=False, labels=None, diagnoses=None, **episodes):
         with Store.open(tmp_path, "create") as store:
-            job = store.start_job("collect", {}, {})
+            job = store.jobs.start("collect", {}, {})
             for id, played in episodes.items():
                 store.add(played.model_copy(update={"id": id, "job": job}), review_log(played, hidden=""))
             store.findings.add_labels(labels or {})

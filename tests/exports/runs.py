@@ -76,7 +76,7 @@ def episode(id, path, outcome="passed", family="default", **fields):
 def write_run(run, episodes, address=None):
     """Trains every turn whose marker starts with `zqgood`."""
     with Store.open(run, "create") as store:
-        job = store.start_job("collect", {}, address or {})
+        job = store.jobs.start("collect", {}, address or {})
         for one in episodes:
             trained = tuple(index for index, step in enumerate(one.path) if "zqgood" in step.to_json())
             review = Review(trained=trained, scope="recorded" if one.recorded else "executed")

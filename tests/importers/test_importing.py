@@ -7,8 +7,8 @@ import mulligan
 from mulligan import MulliganError
 from mulligan.core.tree import executed_calls
 from mulligan.pipeline.importing import import_episodes
-from mulligan.store import Store
 from mulligan.store import store as store_module
+from mulligan.store.nodes import Tree
 from tests.importers.logs import CHAT, deposit, save
 from tests.support.bank import Bank
 from tests.support.scripted import Scripted, careless_teller, stored
@@ -42,7 +42,7 @@ def test_tasks_that_open_alike_keep_their_own_ids(tmp_path):
 def test_an_import_that_was_stopped_resumes(tmp_path, monkeypatch):
     monkeypatch.setattr(store_module, "_EPISODES_PER_COMMIT", 2)
     file = save(tmp_path, *({"messages": deposit(n % 2)} for n in range(7)))
-    put, written = Store._put_path, []
+    put, written = Tree.put, []
 
     def dies_at_the_sixth(self, path):
         written.append(put(self, path))
@@ -50,7 +50,7 @@ def test_an_import_that_was_stopped_resumes(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return written[-1]
 
-    monkeypatch.setattr(Store, "_put_path", dies_at_the_sixth)
+    monkeypatch.setattr(Tree, "put", dies_at_the_sixth)
     with pytest.raises(KeyboardInterrupt):
         import_episodes(tmp_path / "run", file)
     assert import_episodes(tmp_path / "run", file).new == 3

@@ -38,7 +38,7 @@ def never_learns(request):
 
 def repair(run, model, env=Bank, attempts=4, keep=1, collect=None, **settings):
     async def work(store):
-        job = Job(store.start_job("repair", {}, {}), store, runner_of(env), Agent(model, model.name))
+        job = Job(store.jobs.start("repair", {}, {}), store, runner_of(env), Agent(model, model.name))
         repairer = Repairer(job, {"reflexion": ReflexionMethod(ReflexionSettings(**settings))}, [], attempts, keep)
         failures = store.episode_ids(method="collect", outcome="failed")
         await repairer.repair_all(repairer.cases(dict.fromkeys(failures, "family")))

@@ -8,6 +8,10 @@ class MulliganError(Exception):
     """Something the user can fix. The message is one line: the cause, then the fix."""
 
 
+class DamagedError(MulliganError):
+    """Part of a stored run cannot be read."""
+
+
 class ToolError(Exception):
     """Raised by a tool to refuse a call. The agent sees the message."""
 

@@ -78,7 +78,7 @@ def _results_match_calls(path: Path) -> bool:
 
 
 def _descends(episode: Episode, parent: Episode | None) -> bool:
-    if parent is None or parent.faults != episode.faults or parent.task != episode.task:
+    if parent is None or parent.faults != episode.faults or parent.task.fingerprint != episode.task.fingerprint:
         return False
     restored = takewhile(lambda event: event.kind not in ("note", "interrupted"), episode.path[: episode.branch])
     inherited = tuple(restored)[len(opening_of(episode.path)) :]

@@ -49,7 +49,7 @@ def compute_stats(store: Store) -> Stats:
     fates = list(select(store))
     return Stats(
         **dict(Outcomes.of(sum(by_method.values(), Counter()))),
-        jobs=store.jobs_by_stage(),
+        jobs=store.jobs.count_by_stage(),
         sampled_tokens=sampled_tokens,
         stop_reasons=dict(stop_reasons.most_common()),
         causes=store.findings.causes(),

@@ -52,16 +52,14 @@ def train_round(
 
         settings = TrainSettings(**options.model_dump(include=set(TrainSettings.model_fields)))
         identity = {**settings.identity(), "model": local_identity(base), **course.identity, "round": len(earlier)}
-        job = store.start_job("train", identity, {"model": base})
+        job = store.jobs.start("train", identity, {"model": base})
         out = options.out or run / "checkpoints" / job[:12]
         lineage = read_lineage(out)
         if lineage is None or lineage.id != job:
             lineage = _fit(base, renderer, course, settings, job, run / "training" / job, out)
-        result = Trained(
+        return Trained(
             **dict(course.funnel), out=out, training=lineage.training, objective=options.objective, chats=course.chats
         )
-        store.finish_job(job, result)
-        return result
 
 
 def _fit(

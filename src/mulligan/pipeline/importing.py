@@ -51,7 +51,7 @@ def import_episodes(run: str | Path, *files: str | Path, **keywords: Any) -> Imp
     _check_files(paths)
     runner = load_runner(options) if options.env else None
     with Store.open(run, "create") as store:
-        intake = _Intake(store, store.start_job("import", {}, {}))
+        intake = _Intake(store, store.jobs.start("import", {}, {}))
         store.add_all(intake.new_episodes(paths))
         replay = wait_for(adopt_imports(store, runner, options.concurrency)) if runner else {}
         outcomes = Counter(store.outcome(id) or "" for id in intake.ids)

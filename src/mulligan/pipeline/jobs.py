@@ -59,7 +59,7 @@ async def open_job(
             simulator = model if user == role else await stack.enter_async_context(user.open())
         store = stack.enter_context(Store.open(run, "create"))
         yield Job(
-            id=store.start_job(stage, identity, role.address),
+            id=store.jobs.start(stage, identity, role.address),
             store=store,
             runner=runner,
             agent=Agent(model, role.name, sampling, options.max_turns, simulator),

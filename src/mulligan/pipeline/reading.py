@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from mulligan.core.errors import DamagedError
 from mulligan.core.record import Record
 from mulligan.data.audit import Violation, audit_by_replay, audit_log, is_example
 from mulligan.data.stats import Stats, compute_stats
@@ -30,9 +31,14 @@ async def _audit(run: Path, runner: Runner | None, concurrency: int | None) -> A
     replayed: list[str] = []
 
     async def examine(id: str) -> None:
-        episode, review = store.episode(id), store.review(id)
-        assert episode is not None
-        found = list(audit_log(store, episode, review, held_out))
+        try:
+            episode, review = store.episode(id), store.review(id)
+            if episode is None:
+                raise DamagedError("its task is gone")
+            found = list(audit_log(store, episode, review, held_out))
+        except DamagedError as error:
+            violations.append(Violation(guarantee="nothing_vanishes", episode=id, detail=str(error)))
+            return
         if runner and review and is_example(episode, review) and not episode.recorded:
             found += [violation for violation in await audit_by_replay(runner, episode) if violation not in found]
             replayed.append(id)

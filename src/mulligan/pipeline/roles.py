@@ -91,13 +91,13 @@ def helper(options: AgentOptions, run: Path, model: Any, base_url: str | None, a
     if options.base_url or options.model is not None:
         return _named(model, options.base_url, options.api_key_env)
     with Store.open(run) as store:
-        return Role(model, (store.last_address("collect") or {}).get("base_url"))
+        return Role(model, (store.jobs.last_address("collect") or {}).get("base_url"))
 
 
 def run_address(run: Path) -> dict[str, Any]:
     if Store.exists(run):
         with Store.open(run) as store:
-            if address := store.last_address("collect"):
+            if address := store.jobs.last_address("collect"):
                 return address
     raise MulliganError("no model was named; pass --model NAME, with --base-url if it is served")
 

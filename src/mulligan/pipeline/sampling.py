@@ -44,6 +44,6 @@ async def collect_round(
 
 async def demonstrate(run: Path, runner: Runner, tasks: Sequence[Task]) -> Collected:
     with Store.open(run, "create") as store:
-        job = Job(store.start_job("demonstrate", {"environment": runner.factory.identity}, {}), store, runner, None)
+        job = Job(store.jobs.start("demonstrate", {"environment": runner.factory.identity}, {}), store, runner, None)
         await collecting.demonstrate(job, tasks)
         return Collected(job=job.id, **dict(Outcomes.of(job.outcomes)))

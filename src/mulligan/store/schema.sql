@@ -5,7 +5,6 @@ CREATE TABLE jobs (
     stage TEXT NOT NULL,
     settings TEXT NOT NULL,     -- those that affect results
     address TEXT NOT NULL,      -- where its model was last found
-    result TEXT,
     started INTEGER NOT NULL    -- counts up each time any job starts or resumes
 );
 

@@ -1,25 +1,23 @@
 """Reading and writing a run. Each write is one transaction, so a killed process leaves nothing half stored."""
 
 import json
-import logging
 import pathlib
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import islice
-from typing import Any
 
 from mulligan.core.episode import Episode, History, Origin, Review
-from mulligan.core.errors import MulliganError
-from mulligan.core.record import Record, digest
+from mulligan.core.errors import DamagedError, MulliganError
+from mulligan.core.record import digest
 from mulligan.core.tasks import Task
-from mulligan.core.tree import Event, Path, chain_ids, node_ids
+from mulligan.core.tree import node_ids
 from mulligan.store.database import FILE_NAME, Mode, connect
 from mulligan.store.findings import Findings
+from mulligan.store.jobs import Jobs
+from mulligan.store.nodes import Tree
 
-log = logging.getLogger(__name__)
 _EPISODES_PER_COMMIT = 1000
 _SHORTEST_ID = 4
 _EPISODES = "SELECT e.body, t.body, e.leaf FROM episodes e JOIN tasks t ON t.fingerprint = e.task"
@@ -39,9 +37,10 @@ class Candidate:
 class Store:
     def __init__(self, db: sqlite3.Connection, folder: pathlib.Path) -> None:
         self.folder = folder
+        self.jobs = Jobs(db)
         self.findings = Findings(db)
         self._db = db
-        self._node = lru_cache(maxsize=4096)(self._read_node)
+        self._tree = Tree(db)
 
     @classmethod
     @contextmanager
@@ -52,38 +51,6 @@ class Store:
     @staticmethod
     def exists(folder: pathlib.Path) -> bool:
         return (folder / FILE_NAME).is_file()
-
-    # Jobs
-
-    def start_job(self, stage: str, settings: dict[str, Any], address: dict[str, Any]) -> str:
-        """The id of the job with these settings, which is new unless the same ones were used before."""
-        job = digest(stage, settings)
-        settings = json.loads(json.dumps(settings))
-        earlier = [old for old in self._latest("settings", stage) if old.get("round") == settings.get("round")]
-        if earlier and settings not in earlier:
-            changed = [key for key, value in settings.items() if earlier[0].get(key) != value]
-            log.info("Starting a new %s job, since these settings differ: %s.", stage, ", ".join(changed))
-        with self._db:
-            self._db.execute(
-                "INSERT INTO jobs VALUES (?, ?, ?, ?, NULL, (SELECT coalesce(max(started), 0) + 1 FROM jobs)) "
-                "ON CONFLICT DO UPDATE SET address = excluded.address, started = excluded.started",
-                (job, stage, json.dumps(settings), json.dumps(address)),
-            )
-        return job
-
-    def last_address(self, stage: str) -> dict[str, Any] | None:
-        return next(iter(self._latest("address", stage)), None)
-
-    def finish_job(self, job: str, result: Record) -> None:
-        with self._db:
-            self._db.execute("UPDATE jobs SET result = ? WHERE id = ?", (result.to_json(), job))
-
-    def jobs_by_stage(self) -> dict[str, int]:
-        return dict(self._db.execute("SELECT stage, count(*) FROM jobs GROUP BY stage ORDER BY min(rowid)"))
-
-    def _latest(self, column: str, stage: str) -> list[dict[str, Any]]:
-        rows = self._db.execute(f"SELECT {column} FROM jobs WHERE stage = ? ORDER BY started DESC", (stage,))
-        return [json.loads(text) for (text,) in rows]
 
     # Episodes
 
@@ -153,10 +120,10 @@ class Store:
     def tally(self) -> Iterator[tuple[str, str, str, str, int, int]]:
         """Method, family, outcome and stop reason, with their numbers of episodes and of sampled tokens."""
         return self._db.execute(
-            "SELECT method, coalesce(json_extract(t.body, '$.family'), 'default'), outcome,"
+            "SELECT method, coalesce(json_extract(e.body, '$.task.family'), 'default'), outcome,"
             " json_extract(e.body, '$.verdict.stop_reason'), count(*),"
             " coalesce(sum(json_extract(e.body, '$.usage.sampled_tokens')), 0)"
-            " FROM episodes e JOIN tasks t ON t.fingerprint = e.task GROUP BY 1, 2, 3, 4"
+            " FROM episodes e GROUP BY 1, 2, 3, 4"
         )
 
     def held_out_tasks(self) -> set[str]:
@@ -168,8 +135,11 @@ class Store:
         return bool(stored == (episode.task.fingerprint, node_ids(episode.path)[-1] if episode.path else None))
 
     def _put_episode(self, episode: Episode, review: Review | None) -> None:
-        body = episode.model_dump_json(exclude={"task", "path"}, exclude_defaults=True)
-        task, leaf = self._put_task(episode.task), self._put_path(episode.path)
+        # Tasks with one content share a row, so the id and family that this episode knows its task by stay with it.
+        body = episode.model_dump_json(
+            exclude={"task": {"prompt", "data", "user"}, "path": True}, exclude_defaults=True
+        )
+        task, leaf = self._put_task(episode.task), self._tree.put(episode.path)
         columns = (episode.split, episode.method, episode.verdict.outcome)
         self._db.execute(
             "REPLACE INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
@@ -179,7 +149,14 @@ class Store:
             self._put_candidate(episode, review, None if review.rejection else digest(leaf, review.trained))
 
     def _episode(self, body: str, task: str, leaf: str | None) -> Episode:
-        episode = Episode(**json.loads(body), task=Task.model_validate_json(task), path=self._path(leaf))
+        try:
+            fields = json.loads(body)
+            fields["task"] |= json.loads(task)
+            episode = Episode(**fields, path=self._tree.path(leaf))
+        except (ValueError, LookupError, TypeError) as error:
+            raise DamagedError(
+                f"{self.folder} is damaged: {str(error).splitlines()[0]}; restore it from a copy"
+            ) from error
         return self.findings.as_labelled(episode)
 
     # Candidates
@@ -220,7 +197,7 @@ class Store:
     def freeze_history(self, environment: str, task: Task, history: History | None) -> None:
         body = history and history.model_dump_json(exclude={"path"}, exclude_defaults=True)
         with self._db:
-            leaf = history and self._put_path(history.path)
+            leaf = history and self._tree.put(history.path)
             self._db.execute(
                 "INSERT INTO histories VALUES (?, ?, ?, ?)", (self._put_task(task), environment, leaf, body)
             )
@@ -228,32 +205,9 @@ class Store:
     def histories(self, environment: str) -> dict[str, History | None]:
         """By task fingerprint."""
         rows = self._db.execute("SELECT task, leaf, body FROM histories WHERE environment = ?", (environment,))
-        return {task: body and History(**json.loads(body), path=self._path(leaf)) for task, leaf, body in rows}
-
-    # The tree
+        return {task: body and History(**json.loads(body), path=self._tree.path(leaf)) for task, leaf, body in rows}
 
     def _put_task(self, task: Task) -> str:
-        fingerprint = task.fingerprint
-        self._db.execute("INSERT OR IGNORE INTO tasks VALUES (?, ?)", (fingerprint, task.to_json()))
+        fingerprint, content = task.fingerprint, task.model_dump_json(exclude={"id", "family"}, exclude_defaults=True)
+        self._db.execute("INSERT OR IGNORE INTO tasks VALUES (?, ?)", (fingerprint, content))
         return fingerprint
-
-    def _put_path(self, path: Path) -> str | None:
-        bodies = [event.to_json() for event in path]
-        ids = [None, *chain_ids(bodies)]
-        rows = zip(ids[1:], ids[:-1], bodies, strict=True)
-        self._db.executemany("INSERT OR IGNORE INTO nodes VALUES (?, ?, ?)", rows)
-        return ids[-1]
-
-    def _path(self, node: str | None) -> Path:
-        events: dict[str, Event] = {}
-        while node is not None:
-            if node in events:
-                raise MulliganError(f"{self.folder} is damaged: node {node} is its own ancestor")
-            events[node], node = self._node(node)
-        return tuple(reversed(events.values()))
-
-    def _read_node(self, id: str) -> tuple[Event, str | None]:
-        row = self._db.execute("SELECT body, parent FROM nodes WHERE id = ?", (id,)).fetchone()
-        if row is None:
-            raise MulliganError(f"{self.folder} is damaged: node {id} is missing")
-        return Event.model_validate_json(row[0]), row[1]

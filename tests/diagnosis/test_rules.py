@@ -38,6 +38,7 @@ def found(turns, fault=None, reference=(RIGHT,), refused=()):
         ([RIGHT, "Sorry."], "transient", (1, "environment_fault")),
         ([RIGHT, RIGHT, "Done."], "committed_timeout", (1, "environment_fault")),
         ([RIGHT, BALANCE, "Done."], "lost_timeout", (2, "environment_fault")),
+        ([RIGHT, call("wait"), WRONG, "Done."], "transient", (1, "malformed_output")),
         ([RIGHT, RIGHT, RIGHT], "outage", (1, "environment_fault")),
         ([RIGHT, RIGHT, "Sorry."], "transient", (2, "answer_inconsistency")),
     ],

@@ -35,11 +35,12 @@ def _is_prescribed(mistake: Diagnosis, calls: Sequence[ExecutedCall], reference:
 
 
 def _mattered(mistake: Diagnosis, path: Path, calls: Sequence[ExecutedCall], reference: Reference) -> bool:
-    """A slip does not if it changed nothing, and the agent then got the call right or moved on."""
+    """A slip does not if it changed nothing, left no fault unresolved, and the agent then got past it."""
     index = mistake.message_index
     turn = [call for call in calls if call.message_index == index]
     later = [call for call in calls if call.message_index > index and not call.error]
-    if any(call.wrote for call in turn):
+    fault = _open_fault(calls, index)
+    if any(call.wrote for call in turn) or (fault and fault == _open_fault(calls, len(path))):
         return True
     if mistake.cause == "loop" and path[-1].kind != "result":  # it came out of the loop by itself
         return False

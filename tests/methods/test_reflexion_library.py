@@ -112,7 +112,6 @@ def test_the_example_in_the_manual_runs(tmp_path, monkeypatch, capsys):
     page = (Path(__file__).parents[2] / "docs/reflexion.md").read_text("utf-8")
     example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("mulligan.Reflexion", Reflexion, raising=False)
     exec(example, {"llm": lambda prompt: ADVICE if "It failed" in prompt else sorter(prompt)})
     assert len(example.splitlines()) < 10
     assert capsys.readouterr().out == "3 2 1 verified 2\n"
@@ -255,6 +254,8 @@ def test_a_long_trial_is_shortened_for_the_reflector_and_says_so():
         ("I failed because I made a mistake. Next time I will be more careful and double-check my work.", True),
         ("I should be more thoughtful and strategic.", True),
         ("The numbers were in the wrong order.", True),
+        ("Here is the function:\n```python\ndef order(numbers: list[int]):\n    return sorted(numbers, key=", True),
+        ("I sorted upwards. I should write:\n```python\nsorted(numbers, reverse=True)\n```", False),
         (ADVICE, False),
         ("The list was ascending; sort it descending.", False),
         ("I compared strings, not integers. I should convert with int() and pass reverse=True.", False),

@@ -85,6 +85,8 @@ async def _reflect(run: Path, runner: Runner, options: ReflectOptions) -> Reflec
         if options.measure_lessons and method.file:
             lifts = await measure_lessons(job, method, method.file.read(), list(found.values()))
             method.file.record_lifts(lifts)
+            if not lifts:
+                log.warning("No lesson was measured: none suits a failed task, other than the tasks that taught it.")
     external: Trigger = "feedback" if factory.cls.hidden_verifier else "verifier"
     trigger = external if options.evaluator == "external" else options.evaluator
     return _report(job.id, options, trigger, tasks, found, lifts)

@@ -21,6 +21,7 @@ _FIX = re.compile(
     r"|keep|look|multiply|pass|read|remember|remove|replace|reply|retry|return|round|run|set|sort|try|use|write)\b",
     re.IGNORECASE,
 )
+_CODE_BLOCK = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _DETAILS_THAT_STAND_ALONE = 5
 
 
@@ -29,7 +30,8 @@ def why_vague(reflection: str, evidence: str) -> str | None:
     details = keywords(reflection) - _PLATITUDES
     if len(details) < (1 if details & keywords(evidence) else _DETAILS_THAT_STAND_ALONE):
         return "it names nothing that happened in this trial"
-    if _is_english(reflection) and not _FIX.search(reflection):
+    prose = _CODE_BLOCK.sub(" ", reflection)  # a small model often writes its answer again, and no reflection
+    if _is_english(prose) and not _FIX.search(prose):
         return "it does not say what to do instead"
     return None
 

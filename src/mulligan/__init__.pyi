@@ -14,6 +14,7 @@ from .envs.tool_environment import ToolEnvironment as ToolEnvironment
 from .envs.tools import tool as tool
 from .methods.attempt import Attempt as Attempt
 from .methods.reflexion.library import Reflexion as Reflexion
+from .methods.reflexion.trial import ReflexionResult as ReflexionResult
 from .methods.reflexion.trial import Trace as Trace
 from .pipeline.checking import check_env as check_env
 from .pipeline.demo import demo as demo

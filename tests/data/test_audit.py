@@ -57,6 +57,10 @@ PLANTED = {
     "result of another call": ("executed", lambda run: restore(run, "sr", path=reworded(3, tool_call_id="other"))),
     "faults dropped": ("executed", lambda run: restore(run, "collect", faults=(Fault(kind="outage", tool="x"),))),
     "failure as example": ("verified", lambda run: restore(run, "collect", Review(trained=(2, 4)))),
+    "pass without the score": (
+        "verified",
+        lambda run: restore(run, "sr", verdict=Verdict(outcome="passed", stop_reason="answered", score=0)),
+    ),
     "leaked guidance": ("no_leak", lambda run: restore(run, "sr", path=reworded(-1, content="Done, per the hint."))),
     "quoted guidance": (
         "no_leak",

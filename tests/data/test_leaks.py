@@ -25,6 +25,8 @@ def leak_in(*turns, guidance=GUIDANCE):
     ("turns", "reason"),
     [
         ([LOOKUP, "Following the hint, there are 2."], "mentions_guidance"),
+        ([LOOKUP, "Unlike my previous attempt, I looked: 2."], "mentions_guidance"),
+        ([call("get_stock", sku="A18"), LOOKUP, "My last attempt was a typo. It is 2."], None),
         ([LOOKUP, "As instructed: 2."], "mentions_guidance"),
         ([LOOKUP, Message(role="assistant", content="2", reasoning="The guidance says so.")], "mentions_guidance"),
         ([LOOKUP, "I COPY the item code, letter for letter: 2."], "quotes_guidance"),

@@ -143,7 +143,7 @@ def test_results_are_compared_through_normalize(tmp_path):
             return result.partition("#")[0]
 
     result, [(revision, _)], _ = revise(tmp_path, ["No."], [RIGHT, "Done."], env=Receipted)
-    assert (result.examples, revision.path[-1].author) == (1, "script")
+    assert (result.by_method["agent-r"].examples, revision.path[-1].author) == (1, "script")
 
 
 class Cliff(Corridor):
@@ -191,3 +191,19 @@ def test_a_partial_path_is_trained_only_under_a_lower_pass_mark(tmp_path, env, a
     result, _, _ = revise(tmp_path, ["No."], ["Nearly."], env=env, alpha=[alpha])
     assert {review.rejection for _, review in stored(tmp_path, method="agent-r-search")} == good_paths
     assert result.by_method["agent-r"].rejections == revisions
+
+
+def test_a_repair_can_lower_the_pass_mark_and_a_veto_reaches_every_descendant(tmp_path):
+    mulligan.collect(tmp_path, env=Graded, model=in_turn("No."), tasks=1)
+    model = Scripted(lambda request: "uncertain" if is_critique(request) else "Nearly.")
+    result = mulligan.repair(tmp_path, env=Graded, model=model, method="agent-r", pass_mark=0.5)
+    assert {method: funnel.examples for method, funnel in result.by_method.items()} == {
+        "agent-r": 1,
+        "agent-r-search": 1,
+    }
+    assert mulligan.audit(tmp_path, env=Graded).violations == []
+    assert mulligan.stats(tmp_path).agent_r.revisions[0].verified == 1
+
+    (tmp_path / "labels.csv").write_text(f"id,veto\n{stored(tmp_path, method='collect')[0][0].id},yes\n")
+    mulligan.label(tmp_path, tmp_path / "labels.csv")
+    assert mulligan.stats(tmp_path).funnel.examples == 0

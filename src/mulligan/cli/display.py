@@ -9,11 +9,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from mulligan.cli.formatting import LISTED, dialogue, outcome_line, count_list, left_out, funnel_table, rate_cell, change_cell, first_lines, table_of
 from mulligan.cli.text import printable
 from mulligan.core.skills import Lift
 from mulligan.core.tree import Path
 from mulligan.data.examples import Funnel
-from mulligan.data.stats import Outcomes, Stats
+from mulligan.data.stats import Outcomes
 from mulligan.evaluation.rates import Change, Rate
 from mulligan.pipeline.checking import EnvReport
 from mulligan.pipeline.demo import DemoResult
@@ -23,7 +24,7 @@ from mulligan.pipeline.fitting import Trained
 from mulligan.pipeline.importing import Imported
 from mulligan.pipeline.labelling import Labelled
 from mulligan.pipeline.mending import Repaired
-from mulligan.pipeline.reading import Audit
+from mulligan.pipeline.reading import Audit, RunStats
 from mulligan.pipeline.reflecting import Reflected
 from mulligan.pipeline.rounds import RunResult
 from mulligan.pipeline.sampling import Collected
@@ -33,7 +34,6 @@ from mulligan.pipeline.showing import Reviewed, Shown
 from mulligan.pipeline.skill_mining import Mined
 
 Parts = Iterator[str | Table]
-_LISTED = 20
 _LINEAGE = {
     "unknown": "is served, so its lineage is unknown: it may have been trained on these tasks.",
     "none recorded": "has no record of training by Mulligan.",
@@ -53,33 +53,33 @@ def _parts(result: object) -> Parts:
 
 @_parts.register
 def _(result: Collected) -> Parts:
-    yield _outcomes(result)
+    yield outcome_line(result)
 
 
 @_parts.register
 def _(result: Diagnosed) -> Parts:
-    yield f"{result.failures} failures, {result.verified} with a verified diagnosis. {_counts(result.causes)}"
+    yield f"{result.failures} failures, {result.verified} with a verified diagnosis. {count_list(result.causes)}"
     if result.patterns:
-        rows = ([p.failures, p.verified, p.cause, p.pattern, p.examples[0][:8]] for p in result.patterns[:_LISTED])
-        yield _table(["failures", "verified", "cause", "pattern", "example"], rows)
+        rows = ([p.failures, p.verified, p.cause, p.pattern, p.examples[0][:8]] for p in result.patterns[:LISTED])
+        yield table_of(["failures", "verified", "cause", "pattern", "example"], rows)
     if result.suspect_verifier:
         yield f"The verifier is suspect on {len(result.suspect_verifier)} tasks:"
-        yield from _first(f"task {task}: {why}" for task, why in result.suspect_verifier.items())
+        yield from first_lines(f"task {task}: {why}" for task, why in result.suspect_verifier.items())
     if result.to_review:
         yield f"{len(result.to_review)} logs have no outcome. Read them with `show`, and `label` them, in this order:"
-        yield from _first(
+        yield from first_lines(
             f"{log.episode[:8]}: {'; '.join(log.signs) or 'no sign of trouble'}" for log in result.to_review
         )
 
 
 @_parts.register
 def _(result: Imported) -> Parts:
-    yield f"{_outcomes(result)} {result.new} are new to the run. Formats: {_counts(result.formats)}"
+    yield f"{outcome_line(result)} {result.new} are new to the run. Formats: {count_list(result.formats)}"
     if result.skipped:
-        yield f"Records that are no episode of their own: {_counts(result.skipped)}"
-        yield from _first(f"{skip.place}: {skip.detail}" for skip in result.skips)
+        yield f"Records that are no episode of their own: {count_list(result.skipped)}"
+        yield from first_lines(f"{skip.place}: {skip.detail}" for skip in result.skips)
     if result.replay:
-        yield f"Replay: {_counts(result.replay)}"
+        yield f"Replay: {count_list(result.replay)}"
 
 
 @_parts.register
@@ -94,10 +94,10 @@ def _(result: Mined) -> Parts:
         return [f"{lift.with_skill}/{lift.failures}", f"{lift.without_skill}/{lift.failures}"] if lift else []
 
     rows = ([skill.text, skill.mined_from or "", *passes(skill.lift)] for skill in result.skills)
-    yield _table(["skill", "mined from", "passes with it", "without"], rows)
+    yield table_of(["skill", "mined from", "passes with it", "without"], rows)
     yield f"Wrote {len(result.skills)} skills to {result.out}."
     if result.no_skill:
-        yield f"Contrasts that gave none: {_counts(result.no_skill)}"
+        yield f"Contrasts that gave none: {count_list(result.no_skill)}"
 
 
 @_parts.register
@@ -120,19 +120,19 @@ def _episode(shown: Reviewed, start: int) -> Iterator[str]:
     yield f"{episode.id[:8]} {episode.method}, task {episode.task.id}: {verdict}"
     if episode.guidance:
         yield f"  withheld guidance: {episode.guidance}"
-    yield from _dialogue(episode.path, start, trained=review.trained if review else ())
+    yield from dialogue(episode.path, start, trained=review.trained if review else ())
 
 
 @_parts.register
 def _(result: Repaired) -> Parts:
     yield f"Repaired {result.repaired} of {result.failures} failures."
     if result.by_method:
-        yield _funnels("method", result.by_method)
+        yield funnel_table("method", result.by_method)
 
 
 @_parts.register
 def _(result: Exported) -> Parts:
-    yield f"Wrote {result.examples} examples to {result.out}. {_left_out(result)}"
+    yield f"Wrote {result.examples} examples to {result.out}. {left_out(result)}"
     if beside := [file.name for file in result.files if file != result.out]:
         yield f"Beside it: {', '.join(beside)}"
 
@@ -140,44 +140,54 @@ def _(result: Exported) -> Parts:
 @_parts.register
 def _(result: Reflected) -> Parts:
     arms = {"first trial": result.first_trial, "plain retries": result.retry, "Reflexion": result.reflexion}
-    rows = ([name, _rate(arm), arm.episodes, arm.usage.calls, arm.usage.sampled_tokens] for name, arm in arms.items())
-    yield _table([f"{result.split} tasks", "passed", "episodes", "calls", "sampled tokens"], rows)
+    rows = ([name, rate_cell(arm), arm.episodes, arm.usage.calls, arm.usage.sampled_tokens] for name, arm in arms.items())
+    yield table_of([f"{result.split} tasks", "passed", "episodes", "calls", "sampled tokens"], rows)
     yield f"Up to {result.trials} trials. A retry was started by: {result.retried_on}."
     if result.change:
-        yield f"Reflexion against plain retries: {_change(result.change)} points."
+        yield f"Reflexion against plain retries: {change_cell(result.change)} points."
     yield f"{result.vague} of {result.reflections} reflections were vague, and {result.still_vague} stayed so."
     if wrong := result.reflexion.wrongly_accepted:
         yield f"On {wrong} tasks Reflexion stopped at an answer that the verifier then failed."
+    if spoiled := result.reflexion.spoiled:
+        yield f"On {spoiled} tasks it retried a right answer, and lost it."
+    if result.lifts:
+        yield f"Measured {len(result.lifts)} lessons, which `mulligan lessons list` shows."
 
 
 @_parts.register
 def _(result: Trained) -> Parts:
     steps, losses = result.training["steps"], result.training["losses"]
     unit = "pairs" if result.objective == "dpo" else "examples"
-    yield f"Trained on {result.examples} {unit} in {steps} steps. {_left_out(result)}"
+    yield f"Trained on {result.examples} {unit} in {steps} steps. {left_out(result)}"
     if result.chats:
-        yield f"Mixed in {result.chats.examples} chats. {_left_out(result.chats)}"
+        yield f"Mixed in {result.chats.examples} chats. {left_out(result.chats)}"
     yield f"The loss went from {losses[0]:.3f} to {losses[-1]:.3f}. The checkpoint is {result.out}"
 
 
 @_parts.register
-def _(result: Stats) -> Parts:
-    yield _outcomes(result)
-    yield f"Stop reasons: {_counts(result.stop_reasons)}"
+def _(result: RunStats) -> Parts:
+    yield outcome_line(result)
+    yield f"Stop reasons: {count_list(result.stop_reasons)}"
     if result.causes:
-        yield f"Causes of failure: {_counts(result.causes)}"
+        yield f"Causes of failure: {count_list(result.causes)}"
     yield f"Sampled tokens: {result.sampled_tokens:,}"
     rows = ([method, *dict(counts).values()] for method, counts in result.outcomes_by_method.items())
-    yield _table(["method", *Outcomes.model_fields], rows)
-    yield _funnels("method", result.funnel_by_method | {"all": result.funnel})
-    yield _funnels("family", result.funnel_by_family)
+    yield table_of(["method", *Outcomes.model_fields], rows)
+    yield funnel_table("method", result.funnel_by_method | {"all": result.funnel})
+    yield funnel_table("family", result.funnel_by_family)
+    if metrics := result.agent_r:
+        loops = {round: sum(counts.repeats.values()) for round, counts in metrics.loops.items()}
+        rows = (
+            [n, r.scored, r.verified, f"{r.length:.1f}", f"{loops.get(n, 0):.2f}"] for n, r in metrics.revisions.items()
+        )
+        yield table_of(["Agent-R round", "revisions", "verified", "revision length", "loops a failure"], rows)
 
 
 @_parts.register
 def _(result: Audit) -> Parts:
     replay = f"replayed {result.replayed} examples" if result.replayed else "replayed none (that needs --env)"
     yield f"Checked {result.episodes} episodes, and {replay}: {len(result.violations)} violations."
-    yield from _first(f"{v.guarantee}: episode {v.episode}: {v.detail}" for v in result.violations)
+    yield from first_lines(f"{v.guarantee}: episode {v.episode}: {v.detail}" for v in result.violations)
 
 
 @_parts.register
@@ -186,7 +196,7 @@ def _(result: EnvReport) -> Parts:
     if result.with_reference < result.checked:
         yield f"{result.checked - result.with_reference} of those tried have no reference(), so no tool ran on them."
     yield f"Tried {result.checked}: {len(result.problems)} problems."
-    yield from _first(f"{p.check}: {p.task and f'task {p.task}: '}{p.detail}" for p in result.problems)
+    yield from first_lines(f"{p.check}: {p.task and f'task {p.task}: '}{p.detail}" for p in result.problems)
 
 
 @_parts.register
@@ -201,13 +211,13 @@ def _(result: Evaluation) -> Parts:
     for suite, score in result.model.suites.items():
         if score.planned:
             suites = [model.suites[suite] for model in models]
-            change = [_change(result.change.get(suite))] if result.baseline else []
-            rows.append([suite.replace("_", " "), *map(_rate, suites), *change])
+            change = [change_cell(result.change.get(suite))] if result.baseline else []
+            rows.append([suite.replace("_", " "), *map(rate_cell, suites), *change])
             for kind in score.by_kind:
                 parts = (each.by_kind.get(kind, Rate.of([])) for each in suites)
                 rows.append([f"  {kind}", *(f"  {part.passed}/{part.scored}" for part in parts)])
     columns = ["before", "after", "change"] if result.baseline else ["passed"]
-    yield _table([f"{result.tasks} {result.split} tasks", *columns], rows)
+    yield table_of([f"{result.tasks} {result.split} tasks", *columns], rows)
     yield "Each rate has its 95% interval, then passed/scored of planned."
     yield from (f"{model.model} {_LINEAGE[model.lineage]}" for model in models if model.lineage in _LINEAGE)
     if result.trained_on:
@@ -218,9 +228,9 @@ def _(result: Evaluation) -> Parts:
 def _(result: RunResult) -> Parts:
     funnels: dict[str, Funnel] = {}
     for number, round in enumerate(result.rounds, 1):
-        yield f"Round {number}: {_outcomes(round.collected)}"
+        yield f"Round {number}: {outcome_line(round.collected)}"
         funnels |= {f"{number} {name}": f for repaired in round.repaired for name, f in repaired.by_method.items()}
-    yield _funnels("round, method", funnels)
+    yield funnel_table("round, method", funnels)
     yield from _parts(result.evaluation)
     yield from _parts(result.exported)
     if trained := result.rounds[-1].trained:
@@ -231,59 +241,13 @@ def _(result: RunResult) -> Parts:
 def _(result: DemoResult) -> Parts:
     if sample := result.specimen:
         yield "\nOne repaired episode\n"
-        yield from _dialogue(sample.repair[: sample.branch], start=1)
+        yield from dialogue(sample.repair[: sample.branch], start=1)
         yield "\nThe model went on like this, and failed:"
-        yield from _dialogue(sample.failure, sample.branch)
+        yield from dialogue(sample.failure, sample.branch)
         yield f"\nTold in private {sample.guidance!r}, it did this, which passed and is trained on without the advice:"
-        yield from _dialogue(sample.repair, sample.branch)
+        yield from dialogue(sample.repair, sample.branch)
         yield ""
     yield from _parts(result.details)
     yield f"Took {result.seconds / 60:.1f} minutes. The figures are in {result.details.run / 'results.json'}"
 
 
-def _dialogue(path: Path, start: int, trained: Collection[int] = ()) -> Iterator[str]:
-    for index, event in enumerate(path[start:], start):
-        speaker = event.kind if event.kind in ("aside", "interrupted") else event.message.role
-        text = " ".join([event.message.content, *map(str, event.message.tool_calls)]).strip()
-        yield f"{index:>4}{'*' if index in trained else ' '}{speaker:>11}  " + text.replace("\n", "\n" + " " * 18)
-
-
-def _outcomes(counts: Outcomes) -> str:
-    return f"{counts.episodes} episodes: {counts.passed} passed, {counts.failed} failed, {counts.unscored} unscored."
-
-
-def _counts(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{name} {count}" for name, count in Counter(counts).most_common())
-
-
-def _left_out(funnel: Funnel) -> str:
-    return f"Left out: {_counts(funnel.rejections)}." if funnel.rejections else ""
-
-
-def _funnels(title: str, funnels: Mapping[str, Funnel]) -> Table:
-    rows = ([name, f.candidates, f.examples, _counts(f.rejections)] for name, f in funnels.items())
-    return _table([title, "candidates", "examples", "rejections"], rows)
-
-
-def _rate(rate: Rate) -> str:
-    figure = f"{rate.rate:.0%} ({rate.interval[0]:.0%}-{rate.interval[1]:.0%})" if rate.interval else "none"
-    return f"{figure}\n{rate.passed}/{rate.scored} of {rate.planned}"
-
-
-def _change(change: Change | None) -> str:
-    points = [100 * share for share in (change.difference, *change.interval)] if change else None
-    return "{:+.0f} ({:+.0f} to {:+.0f})".format(*points) if points else ""
-
-
-def _first(lines: Iterable[str]) -> Iterator[str]:
-    lines = list(lines)
-    yield from (f"  {line}" for line in lines[:_LISTED])
-    if len(lines) > _LISTED:
-        yield f"  and {len(lines) - _LISTED} more, which --json lists"
-
-
-def _table(columns: list[str], rows: Iterable[Iterable[object]]) -> Table:
-    table = Table(*columns, box=box.SIMPLE_HEAD)
-    for row in rows:
-        table.add_row(*(printable(str(cell)) for cell in row))
-    return table

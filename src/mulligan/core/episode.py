@@ -36,6 +36,7 @@ class Verdict(Record):
     outcome: Outcome
     stop_reason: StopReason
     score: float | None = None
+    pass_mark: float = 1.0
     judged: bool = False
     """The score came from a model judge."""
     labelled: bool = False

@@ -35,6 +35,9 @@ def audit_log(store: Store, episode: Episode, review: Review | None, held_out: C
         yield broken("executed", "a call and its result do not belong together")
     if not episode.verdict.labelled and (episode.verdict.outcome == "unscored") != (episode.verdict.score is None):
         yield broken("three_outcomes", f"it is {episode.verdict.outcome}, with score {episode.verdict.score}")
+    verdict = episode.verdict
+    if episode.passed and not (verdict.labelled or episode.recorded) and (verdict.score or 0) < verdict.pass_mark:
+        yield broken("verified", f"it passed with score {verdict.score}, under the pass mark {verdict.pass_mark}")
     if review is None:
         if episode.split == "train":
             yield broken("nothing_vanishes", "it is neither an example nor a rejection")

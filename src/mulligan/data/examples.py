@@ -49,7 +49,7 @@ def select(
     present: set[str] = set()
     for candidate in store.candidates():
         present.add(candidate.method)
-        if (methods and candidate.method not in methods) or (jobs and candidate.job not in jobs):
+        if (methods and not belongs(candidate.method, methods)) or (jobs and candidate.job not in jobs):
             continue
         if candidate.review.rejection:
             yield candidate, candidate.review.rejection
@@ -68,6 +68,11 @@ def select(
             yield candidate, None
     if absent := sorted(set(methods) - present):
         raise MulliganError(f"the run has nothing from {', '.join(absent)}; choose among {', '.join(sorted(present))}")
+
+
+def belongs(method: str, methods: Collection[str]) -> bool:
+    """The rollouts of a method's search go with the method."""
+    return method in methods or method.removesuffix("-search") in methods
 
 
 def load_example(store: Store, candidate: Candidate) -> Example:

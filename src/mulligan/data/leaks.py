@@ -10,8 +10,8 @@ from mulligan.core.tree import Event, Path
 QUOTE_LENGTH = 6
 _WORD = re.compile(r"\w+")
 _MENTION = re.compile(
-    r"\b(?:the|this|that|your|my|a) (?:\w+ )?(hint|guidance|skill)s?\b|\b(?:the|this|that) (advice|tip)\b"
-    r"|\bas (instructed|advised|hinted)\b"
+    r"\b(?:the|this|that|your|my|a) (?:\w+ )?(hint|guidance|skill|reflection|lesson)s?\b|\b(?:the|this|that) (advice|tip)\b"
+    r"|\bas (instructed|advised|hinted)\b|\b(?:my|the) (?:previous|last|earlier) (trial|attempt)s?\b"
 )
 
 
@@ -36,7 +36,8 @@ def _check(event: Event, before: Path, guidance: str, hidden: str) -> Leak | Non
     unseen = set(words) - set(visible_words)
     if guidance:
         for mention in _MENTION.finditer(text):
-            if mention[mention.lastindex or 0] not in visible_words:
+            word = mention[mention.lastindex or 0]
+            if word not in visible_words and not (word == "attempt" and any(seen.error for seen in before)):
                 return Leak("mentions_guidance", f"says {mention[0]!r}")
         quoted = _runs(words) & _runs(guidance_words)
         if quoted and (quoted := quoted - _runs(visible_words)):

@@ -1,5 +1,6 @@
 """From `--env` to an environment class, with its tasks sorted into splits."""
 
+import copy
 import inspect
 import logging
 from functools import cached_property
@@ -37,6 +38,7 @@ class EnvironmentFactory:
         self.cls: type[TaskSource] = cls
         self.name = cls.__name__
         self.allow_external = allow_external
+        self.pass_mark = cls.pass_mark
 
     @cached_property
     def identity(self) -> str:
@@ -46,6 +48,11 @@ class EnvironmentFactory:
             if "inputs" not in self._tools and (inputs := self.cls.inputs()) is not None:
                 sources.append(inputs)
         return f"{self.name}@{digest(sources)[:8]}"
+
+    def with_pass_mark(self, pass_mark: float) -> "EnvironmentFactory":
+        other = copy.copy(self)
+        other.pass_mark = pass_mark
+        return other
 
     def held_out(self, dev_share: float) -> set[str]:
         """The fingerprints of the tasks that must not feed examples or skills."""

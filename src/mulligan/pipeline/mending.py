@@ -9,7 +9,7 @@ from mulligan.core.episode import FIRST_ATTEMPTS
 from mulligan.core.errors import MulliganError
 from mulligan.core.record import digest
 from mulligan.core.skills import load_skills
-from mulligan.data.examples import Funnel, select
+from mulligan.data.examples import Funnel, belongs, select
 from mulligan.data.stats import funnels_by
 from mulligan.diagnosis.investigation import Investigator
 from mulligan.methods.repairing import Repairer
@@ -44,6 +44,11 @@ async def repair_round(
 ) -> Repaired:
     """Repairs the failures of the job `collected`, or of the whole run."""
     methods, settings = load_methods(options)
+    if options.pass_mark:
+        runner, settings = (
+            Runner(runner.factory.with_pass_mark(options.pass_mark)),
+            settings | {"mark": options.pass_mark},
+        )
     skills = load_skills(options.skills) if options.skills else list(runner.factory.cls.skills())
     with Store.open(run, "write") as store:
         await adopt_imports(store, runner, options.concurrency)
@@ -60,7 +65,7 @@ async def repair_round(
             await repairer.repair_within(options.budget, cases, *_pool(job.store, collected))
         else:
             await repairer.repair_all(cases)
-        fates = [(c, rejection) for c, rejection in select(job.store, jobs=[job.id]) if c.method in methods]
+        fates = [(c, rejection) for c, rejection in select(job.store, jobs=[job.id]) if belongs(c.method, methods)]
         return Repaired(
             **dict(Funnel.of(Counter(rejection for _, rejection in fates))),
             job=job.id,

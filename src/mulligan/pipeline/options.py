@@ -99,6 +99,8 @@ class RepairSettings(Record):
     """How many failures to repair. Defaults to all."""
     temperature: Temperature = 1.0
     """0 is greedy."""
+    pass_mark: float | None = Field(default=None, gt=0, le=1)
+    """The score at which a repair passes, in place of the environment's. Evaluation keeps the environment's."""
     agent_r: AgentRSettings = AgentRSettings()
     reflexion: ReflexionSettings = ReflexionSettings()
 

@@ -6,6 +6,7 @@ from mulligan.core.errors import DamagedError
 from mulligan.core.record import Record
 from mulligan.data.audit import Violation, audit_by_replay, audit_log, is_example
 from mulligan.data.stats import Stats, compute_stats
+from mulligan.evaluation.revisions import RevisionMetrics, revision_metrics
 from mulligan.methods.job import for_each
 from mulligan.pipeline.command import command, wait_for
 from mulligan.pipeline.jobs import DEFAULT_CONCURRENCY, load_runner
@@ -39,7 +40,7 @@ async def _audit(run: Path, runner: Runner | None, concurrency: int | None) -> A
         except DamagedError as error:
             violations.append(Violation(guarantee="nothing_vanishes", episode=id, detail=str(error)))
             return
-        if runner and review and is_example(episode, review) and not episode.recorded:
+        if runner and review and is_example(episode, review) and review.scope != "recorded":
             found += [violation for violation in await audit_by_replay(runner, episode) if violation not in found]
             replayed.append(id)
         violations.extend(found)
@@ -53,7 +54,11 @@ async def _audit(run: Path, runner: Runner | None, concurrency: int | None) -> A
     return Audit(episodes=len(episodes), replayed=len(replayed), violations=sorted(violations, key=str))
 
 
-def stats(run: str | Path) -> Stats:
+class RunStats(Stats):
+    agent_r: RevisionMetrics | None
+
+
+def stats(run: str | Path) -> RunStats:
     """Count the run's episodes, causes, examples and rejections."""
     with Store.open(run) as store:
-        return compute_stats(store)
+        return RunStats(**dict(compute_stats(store)), agent_r=revision_metrics(store))

@@ -131,8 +131,9 @@ class Runner:
             if episode.verdict.judged:  # a judge's verdict is stored, since asking again proves nothing
                 return
             verdict = await session.judge(episode.verdict.stop_reason)
-        if verdict.outcome != episode.verdict.outcome:
-            raise ReplayError(f"the episode {episode.verdict.outcome}, but its replay {verdict.outcome}")
+        outcome = "passed" if (verdict.score or 0) >= episode.verdict.pass_mark else "failed"
+        if outcome != episode.verdict.outcome:
+            raise ReplayError(f"the episode {episode.verdict.outcome}, but its replay {outcome}")
 
     async def passes_idle(self, task: Task, faults: Schedule, history: Path) -> bool:
         """Whether stopping after `history`, with an empty answer, would pass."""

@@ -64,7 +64,7 @@ class Session:
         self.environment = environment
         self.path = path
         self.ended = False
-        self._source = factory.cls
+        self._factory = factory
         self._tools = FaultInjector(environment, faults)
 
     @property
@@ -124,10 +124,11 @@ class Session:
             if not hasattr(score, "__float__") or not 0 <= float(score) <= 1:
                 raise EnvError(f"the verifier returned {score!r}; it must return a bool or a score from 0 to 1")
         return Verdict(
-            outcome="passed" if score >= self._source.pass_mark else "failed",
+            outcome="passed" if score >= self._factory.pass_mark else "failed",
             stop_reason=stop_reason,
             score=float(score),
-            judged=self._source.judged,
+            pass_mark=self._factory.pass_mark,
+            judged=self._factory.cls.judged,
         )
 
     async def state(self) -> str:

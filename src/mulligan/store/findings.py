@@ -65,12 +65,13 @@ class Findings:
         return episode.model_copy(update={"verdict": verdict})
 
     def vetoed(self) -> set[str]:
-        """Episodes that a person has vetoed, and their branches."""
-        veto = "SELECT episode FROM labels WHERE json_extract(body, '$.veto')"
-        if not self._db.execute("SELECT 1 FROM labels LIMIT 1").fetchone():
-            return set()
+        """Episodes that a person has vetoed, and all that descend from them."""
         rows = self._db.execute(
-            f"{veto} UNION SELECT id FROM episodes WHERE json_extract(body, '$.parent') IN ({veto})"
+            "WITH RECURSIVE barred(id, task) AS ("
+            " SELECT id, task FROM labels l JOIN episodes ON id = episode WHERE json_extract(l.body, '$.veto')"
+            " UNION SELECT e.id, e.task FROM barred b JOIN episodes e"
+            " ON e.task = b.task AND json_extract(e.body, '$.parent') = b.id"
+            ") SELECT id FROM barred"
         )
         return {id for (id,) in rows}
 

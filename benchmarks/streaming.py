@@ -21,7 +21,7 @@ SLACK = 1.2
 WORDS = ["the", "flight", "seat", "booking", "refund", "cabin", "please", "confirm", "your", "change", "bag", "fare"]
 PROSE = " ".join(random.Random(0).choices(WORDS, k=20_000))
 COMMANDS = {
-    "import": "from mulligan.pipeline.importing import import_episodes; done = import_episodes('run', 'log.json').new",
+    "import": "done = mulligan.import_episodes('run', 'log.json').new",
     "stats": "done = mulligan.stats('run').episodes",
     "export openai": "done = mulligan.export('run', format='openai', recorded=True, out='chat.jsonl').candidates",
     "export episodes": "done = mulligan.export('run', format='episodes', out='episodes.jsonl').examples",

@@ -6,8 +6,8 @@ import mulligan
 from mulligan import Fault, call
 from mulligan.core.tree import executed_calls
 from mulligan.envs.warehouse import Warehouse
-from mulligan.pipeline.command import wait_for
-from mulligan.pipeline.sampling import demonstrate
+from mulligan.pipeline.calling import wait_for
+from mulligan.pipeline.commands.collect import demonstrate
 from tests.support.scripted import Scripted, in_turn, play, runner_of, stored
 
 RUNNER = runner_of("warehouse")

@@ -6,7 +6,7 @@ import pytest
 import mulligan
 from mulligan import MulliganError
 from mulligan.core.tree import executed_calls
-from mulligan.pipeline.importing import import_episodes
+from mulligan.pipeline.commands.import_episodes import import_episodes
 from mulligan.store import store as store_module
 from mulligan.store.nodes import Tree
 from tests.importers.logs import CHAT, deposit, save

@@ -9,7 +9,7 @@ from mulligan import tool
 from mulligan.core.episode import Label, Origin
 from mulligan.data.audit import audit_by_replay, audit_log
 from mulligan.data.review import review
-from mulligan.pipeline.importing import adopt_imports, import_episodes
+from mulligan.pipeline.commands.import_episodes import adopt_imports, import_episodes
 from mulligan.rollout.branching import Branch
 from mulligan.rollout.loop import Agent
 from mulligan.store import Store

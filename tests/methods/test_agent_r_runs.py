@@ -17,9 +17,9 @@ from mulligan.core.agent_r_settings import AgentRSettings
 from mulligan.core.errors import ModelError
 from mulligan.evaluation.revisions import revision_metrics
 from mulligan.methods.agent_r.critique import INSTRUCTIONS
-from mulligan.pipeline import rounds
+from mulligan.pipeline.commands import run as rounds
+from mulligan.pipeline.commands.train import Trained
 from mulligan.pipeline.config import load_config
-from mulligan.pipeline.fitting import Trained
 from mulligan.pipeline.roles import Role
 from mulligan.store import Store
 from tests.support.bank import Bank, ReplayedBank

@@ -15,7 +15,7 @@ from mulligan.methods.reflexion.markdown import as_markdown
 from mulligan.methods.reflexion.memory import Memory
 from mulligan.methods.reflexion.trial import Trace
 from mulligan.methods.reflexion.words import one_line
-from mulligan.pipeline.lessons import export_lessons, list_lessons, promote_lessons, remove_lessons
+from mulligan.pipeline.commands.lessons import export_lessons, list_lessons, promote_lessons, remove_lessons
 
 STOCK, CAFE = "Check the stock before you order.", "Round café prices up."
 HELPFUL = Lift(failures=9, with_skill=6, without_skill=2)

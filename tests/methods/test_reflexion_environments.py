@@ -14,8 +14,8 @@ from mulligan.methods.reflexion.lessons import Lesson
 from mulligan.methods.reflexion.memory import Memory
 from mulligan.methods.reflexion.method import ReflexionMethod
 from mulligan.methods.repairing import Repairer
-from mulligan.pipeline.lessons import promote_lessons, remove_lessons
-from mulligan.pipeline.reflecting import reflect
+from mulligan.pipeline.commands.lessons import promote_lessons, remove_lessons
+from mulligan.pipeline.commands.reflect import reflect
 from mulligan.rollout.loop import Agent
 from mulligan.store import Store
 from tests.support.bank import Bank

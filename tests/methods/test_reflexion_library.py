@@ -17,7 +17,7 @@ from mulligan.methods.reflexion.evaluators import find_loop
 from mulligan.methods.reflexion.library import Reflexion
 from mulligan.methods.reflexion.trial import Trace
 from mulligan.methods.reflexion.vagueness import why_vague
-from mulligan.pipeline.lessons import list_lessons
+from mulligan.pipeline.commands.lessons import list_lessons
 from tests.support.scripted import Scripted
 
 TASK = "Sort the numbers 3 1 2, largest first."
@@ -101,7 +101,7 @@ def test_the_prompt_holds_the_last_three_reflections_each_of_bounded_length():
 
 def test_no_weights_change_since_nothing_that_could_train_is_even_imported():
     script = (
-        "import sys, mulligan.pipeline.reflecting; from mulligan.methods.reflexion.library import Reflexion\n"
+        "import sys, mulligan.pipeline.commands.reflect; from mulligan.methods.reflexion.library import Reflexion\n"
         "assert Reflexion(str, reflector=str, evaluator=lambda answer: False).run('Go.').status == 'failed'\n"
         "print([name for name in ('torch', 'transformers', 'mulligan.training') if name in sys.modules])"
     )

@@ -16,7 +16,6 @@ from mulligan.cli import lessons
 from mulligan.cli.text import printable
 from mulligan.core.errors import MulliganError
 from mulligan.pipeline import options
-from mulligan.pipeline.reflect_options import ReflectOptions
 
 app = App(
     name="mulligan",
@@ -104,7 +103,7 @@ def repair(run: Run, /, *, given: Annotated[options.RepairOptions | None, Flat] 
 
 
 @app.command(sort_key=next(_order))
-def reflect(run: Run, /, *, given: Annotated[ReflectOptions | None, Flat] = None, json: Json = False) -> None:
+def reflect(run: Run, /, *, given: Annotated[options.ReflectOptions | None, Flat] = None, json: Json = False) -> None:
     """Run Reflexion on an environment's tasks, beside plain retries."""
     _do("reflect", json, run, **_keywords(given))
 

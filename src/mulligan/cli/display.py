@@ -1,37 +1,46 @@
 """Results, for a person at a terminal."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from functools import singledispatch
 from itertools import takewhile
 
-from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from mulligan.cli.formatting import LISTED, dialogue, outcome_line, count_list, left_out, funnel_table, rate_cell, change_cell, first_lines, table_of
+from mulligan.cli.formatting import (
+    LISTED,
+    change_cell,
+    count_list,
+    dialogue,
+    first_lines,
+    funnel_table,
+    left_out,
+    outcome_line,
+    rate_cell,
+    table_of,
+)
 from mulligan.cli.text import printable
 from mulligan.core.skills import Lift
-from mulligan.core.tree import Path
 from mulligan.data.examples import Funnel
 from mulligan.data.stats import Outcomes
-from mulligan.evaluation.rates import Change, Rate
-from mulligan.pipeline.checking import EnvReport
-from mulligan.pipeline.demo import DemoResult
-from mulligan.pipeline.diagnosing import Diagnosed
-from mulligan.pipeline.exporting import Exported
-from mulligan.pipeline.fitting import Trained
-from mulligan.pipeline.importing import Imported
-from mulligan.pipeline.labelling import Labelled
-from mulligan.pipeline.mending import Repaired
-from mulligan.pipeline.reading import Audit, RunStats
-from mulligan.pipeline.reflecting import Reflected
-from mulligan.pipeline.rounds import RunResult
-from mulligan.pipeline.sampling import Collected
-from mulligan.pipeline.scaffold import Scaffolded
-from mulligan.pipeline.scoring import Evaluation
-from mulligan.pipeline.showing import Reviewed, Shown
-from mulligan.pipeline.skill_mining import Mined
+from mulligan.evaluation.rates import Rate
+from mulligan.pipeline.commands.audit import Audit
+from mulligan.pipeline.commands.check_env import EnvReport
+from mulligan.pipeline.commands.collect import Collected
+from mulligan.pipeline.commands.demo import DemoResult
+from mulligan.pipeline.commands.diagnose import Diagnosed
+from mulligan.pipeline.commands.evaluate import Evaluation
+from mulligan.pipeline.commands.export import Exported
+from mulligan.pipeline.commands.import_episodes import Imported
+from mulligan.pipeline.commands.init import Scaffolded
+from mulligan.pipeline.commands.label import Labelled
+from mulligan.pipeline.commands.reflect import Reflected
+from mulligan.pipeline.commands.repair import Repaired
+from mulligan.pipeline.commands.run import RunResult
+from mulligan.pipeline.commands.show import Reviewed, Shown
+from mulligan.pipeline.commands.skills import Mined
+from mulligan.pipeline.commands.stats import RunStats
+from mulligan.pipeline.commands.train import Trained
 
 Parts = Iterator[str | Table]
 _LINEAGE = {
@@ -140,7 +149,9 @@ def _(result: Exported) -> Parts:
 @_parts.register
 def _(result: Reflected) -> Parts:
     arms = {"first trial": result.first_trial, "plain retries": result.retry, "Reflexion": result.reflexion}
-    rows = ([name, rate_cell(arm), arm.episodes, arm.usage.calls, arm.usage.sampled_tokens] for name, arm in arms.items())
+    rows = (
+        [name, rate_cell(arm), arm.episodes, arm.usage.calls, arm.usage.sampled_tokens] for name, arm in arms.items()
+    )
     yield table_of([f"{result.split} tasks", "passed", "episodes", "calls", "sampled tokens"], rows)
     yield f"Up to {result.trials} trials. A retry was started by: {result.retried_on}."
     if result.change:
@@ -249,5 +260,3 @@ def _(result: DemoResult) -> Parts:
         yield ""
     yield from _parts(result.details)
     yield f"Took {result.seconds / 60:.1f} minutes. The figures are in {result.details.run / 'results.json'}"
-
-

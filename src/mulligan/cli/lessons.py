@@ -8,7 +8,7 @@ from cyclopts import App, Parameter
 from mulligan.cli.text import printable
 
 if TYPE_CHECKING:
-    from mulligan.pipeline.lessons import Lessons
+    from mulligan.pipeline.commands.lessons import Lessons
 
 app = App(
     name="lessons",
@@ -30,7 +30,7 @@ def show(file: File, /, *, about: str = "", json: Json = False) -> None:
     about
         List only the lessons relevant to this text, best first.
     """
-    from mulligan.pipeline.lessons import list_lessons
+    from mulligan.pipeline.commands.lessons import list_lessons
 
     result = list_lessons(file, about=about)
     _print(result, json, _lines(result) or "No lessons.")
@@ -39,7 +39,7 @@ def show(file: File, /, *, about: str = "", json: Json = False) -> None:
 @app.command(sort_key=1)
 def remove(file: File, /, *ids: str, json: Json = False) -> None:
     """Remove lessons by id."""
-    from mulligan.pipeline.lessons import remove_lessons
+    from mulligan.pipeline.commands.lessons import remove_lessons
 
     result = remove_lessons(file, *ids)
     _print(result, json, f"Removed:\n{_lines(result)}")
@@ -54,7 +54,7 @@ def export(file: File, /, *, out: Path | None = None, overwrite: Overwrite = Fal
     out
         The file to write. Without it, the Markdown is printed.
     """
-    from mulligan.pipeline.lessons import export_lessons
+    from mulligan.pipeline.commands.lessons import export_lessons
 
     result = export_lessons(file, out=out, overwrite=overwrite)
     _print(result, json, f"Wrote {len(result.lessons)} lessons to {out}." if out else result.markdown.rstrip())
@@ -73,7 +73,7 @@ def promote(
     min_failures
         The fewest failures that a lesson must have been measured on.
     """
-    from mulligan.pipeline.lessons import promote_lessons
+    from mulligan.pipeline.commands.lessons import promote_lessons
 
     result = promote_lessons(file, out=out, min_failures=min_failures, overwrite=overwrite)
     _print(result, json, f"Wrote to {out}:\n{_lines(result)}")

@@ -10,8 +10,9 @@ from mulligan.core.tree import Event, Path
 QUOTE_LENGTH = 6
 _WORD = re.compile(r"\w+")
 _MENTION = re.compile(
-    r"\b(?:the|this|that|your|my|a) (?:\w+ )?(hint|guidance|skill|reflection|lesson)s?\b|\b(?:the|this|that) (advice|tip)\b"
-    r"|\bas (instructed|advised|hinted)\b|\b(?:my|the) (?:previous|last|earlier) (trial|attempt)s?\b"
+    r"\b(?:the|this|that|your|my|a) (?:\w+ )?(hint|guidance|skill|reflection|lesson)s?\b"
+    r"|\b(?:the|this|that) (advice|tip)\b|\bas (instructed|advised|hinted)\b"
+    r"|\b(?:my|the) (?:previous|last|earlier) (trial|attempt)s?\b"
 )
 
 

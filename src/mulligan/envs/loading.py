@@ -43,7 +43,9 @@ class EnvironmentFactory:
     @cached_property
     def identity(self) -> str:
         """The name with a digest of the code, so that an edited environment starts a new job."""
-        sources: list[object] = [source_digest(base) for base in self.cls.__mro__ if base not in ToolEnvironment.__mro__]
+        sources: list[object] = [
+            source_digest(base) for base in self.cls.__mro__ if base not in ToolEnvironment.__mro__
+        ]
         with users_code(f"{self.name}.inputs()"):
             if "inputs" not in self._tools and (inputs := self.cls.inputs()) is not None:
                 sources.append(inputs)

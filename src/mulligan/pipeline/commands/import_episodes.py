@@ -16,7 +16,7 @@ from mulligan.data.importers.matching import TaskIndex
 from mulligan.data.review import review_log
 from mulligan.data.stats import Outcomes
 from mulligan.methods.job import for_each
-from mulligan.pipeline.command import wait_for
+from mulligan.pipeline.calling import wait_for
 from mulligan.pipeline.jobs import DEFAULT_CONCURRENCY, load_runner
 from mulligan.pipeline.options import ImportOptions
 from mulligan.rollout.branching import Runner

@@ -9,7 +9,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.train_settings import TrainSettings
 from mulligan.data.examples import Funnel
 from mulligan.models.lineage import FILE_NAME, Lineage, local_identity, read_lineage
-from mulligan.pipeline.command import command
+from mulligan.pipeline.calling import command
 from mulligan.pipeline.options import TrainOptions
 from mulligan.pipeline.roles import require_local_extra, run_address
 from mulligan.store import Store

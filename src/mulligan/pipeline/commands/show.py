@@ -6,7 +6,7 @@ from mulligan.core.episode import Episode, Review
 from mulligan.core.errors import MulliganError
 from mulligan.core.record import Record
 from mulligan.core.skills import Diagnosis
-from mulligan.pipeline.diagnosing import first_attempts
+from mulligan.pipeline.commands.diagnose import first_attempts
 from mulligan.store import Store
 
 

@@ -13,7 +13,7 @@ from mulligan.diagnosis.investigation import Investigator
 from mulligan.diagnosis.patterns import Pattern, Suspect, group, suspect
 from mulligan.methods.confirming import confirm
 from mulligan.methods.job import for_each
-from mulligan.pipeline.command import command, wait_for
+from mulligan.pipeline.calling import command, wait_for
 from mulligan.pipeline.jobs import DEFAULT_CONCURRENCY, load_runner, open_job
 from mulligan.pipeline.options import DiagnoseOptions
 from mulligan.pipeline.roles import actor, helper

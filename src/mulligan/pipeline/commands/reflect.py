@@ -17,9 +17,9 @@ from mulligan.evaluation.rates import Change, Rate, paired_change
 from mulligan.methods.reflexion.comparing import Comparison, compare, measure_lessons
 from mulligan.methods.reflexion.method import ReflexionMethod
 from mulligan.methods.reflexion.retrying import Series
-from mulligan.pipeline.command import command, wait_for
+from mulligan.pipeline.calling import command, wait_for
 from mulligan.pipeline.jobs import load_runner, open_job
-from mulligan.pipeline.reflect_options import ReflectOptions
+from mulligan.pipeline.options import ReflectOptions
 from mulligan.pipeline.roles import actor, beside
 from mulligan.rollout.branching import Runner
 

@@ -18,8 +18,8 @@ from mulligan.diagnosis.mining import deduplicate, mine_by_model, mine_by_rule, 
 from mulligan.diagnosis.skills import match_skills
 from mulligan.methods.job import for_each
 from mulligan.methods.lift import lift_of, passes_with_and_without
-from mulligan.pipeline.command import command, wait_for
-from mulligan.pipeline.diagnosing import first_attempts, investigate
+from mulligan.pipeline.calling import command, wait_for
+from mulligan.pipeline.commands.diagnose import first_attempts, investigate
 from mulligan.pipeline.jobs import DEFAULT_CONCURRENCY, load_runner, open_job
 from mulligan.pipeline.options import SkillsOptions
 from mulligan.pipeline.roles import actor, helper

@@ -8,13 +8,15 @@ from typing import Any
 from mulligan.core.record import Record
 from mulligan.core.tasks import Task
 from mulligan.core.train_settings import TrainSettings
-from mulligan.pipeline.command import wait_for
+from mulligan.pipeline.calling import wait_for
+from mulligan.pipeline.commands.collect import Collected, collect_round, demonstrate, train_tasks
+from mulligan.pipeline.commands.diagnose import Diagnosed, diagnose_round
+from mulligan.pipeline.commands.evaluate import Evaluation, evaluate_round
+from mulligan.pipeline.commands.export import Exported, export
+from mulligan.pipeline.commands.repair import Repaired, repair_round
+from mulligan.pipeline.commands.train import Trained, train_round
 from mulligan.pipeline.config import Config, load_config
-from mulligan.pipeline.diagnosing import Diagnosed, diagnose_round
-from mulligan.pipeline.exporting import Exported, export
-from mulligan.pipeline.fitting import Trained, train_round
 from mulligan.pipeline.jobs import load_runner
-from mulligan.pipeline.mending import Repaired, repair_round
 from mulligan.pipeline.options import (
     AgentOptions,
     CollectOptions,
@@ -23,8 +25,6 @@ from mulligan.pipeline.options import (
     RepairOptions,
     TrainOptions,
 )
-from mulligan.pipeline.sampling import Collected, collect_round, demonstrate, train_tasks
-from mulligan.pipeline.scoring import Evaluation, evaluate_round
 
 log = logging.getLogger(__name__)
 

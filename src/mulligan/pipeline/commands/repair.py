@@ -13,14 +13,14 @@ from mulligan.data.examples import Funnel, belongs, select
 from mulligan.data.stats import funnels_by
 from mulligan.diagnosis.investigation import Investigator
 from mulligan.methods.repairing import Repairer
-from mulligan.pipeline.command import command, wait_for
-from mulligan.pipeline.diagnosing import investigate
-from mulligan.pipeline.importing import adopt_imports
+from mulligan.pipeline.calling import command, wait_for
+from mulligan.pipeline.commands.diagnose import investigate
+from mulligan.pipeline.commands.import_episodes import adopt_imports
+from mulligan.pipeline.commands.skills import mine, usable_failures
 from mulligan.pipeline.jobs import load_runner, open_job
 from mulligan.pipeline.options import RepairOptions
 from mulligan.pipeline.registry import load_methods
 from mulligan.pipeline.roles import actor
-from mulligan.pipeline.skill_mining import mine, usable_failures
 from mulligan.rollout.branching import Runner
 from mulligan.store import Store
 

@@ -8,7 +8,7 @@ from mulligan.core.tasks import Task
 from mulligan.data.stats import Outcomes
 from mulligan.methods import collecting
 from mulligan.methods.job import Job
-from mulligan.pipeline.command import command, wait_for
+from mulligan.pipeline.calling import command, wait_for
 from mulligan.pipeline.jobs import load_runner, open_job
 from mulligan.pipeline.options import CollectOptions
 from mulligan.pipeline.roles import actor

@@ -1,14 +1,12 @@
-"""The commands that only read a run: `audit` and `stats`."""
+"""`audit`."""
 
 from pathlib import Path
 
 from mulligan.core.errors import DamagedError
 from mulligan.core.record import Record
 from mulligan.data.audit import Violation, audit_by_replay, audit_log, is_example
-from mulligan.data.stats import Stats, compute_stats
-from mulligan.evaluation.revisions import RevisionMetrics, revision_metrics
 from mulligan.methods.job import for_each
-from mulligan.pipeline.command import command, wait_for
+from mulligan.pipeline.calling import command, wait_for
 from mulligan.pipeline.jobs import DEFAULT_CONCURRENCY, load_runner
 from mulligan.pipeline.options import EnvOptions
 from mulligan.rollout.branching import Runner
@@ -52,13 +50,3 @@ async def _audit(run: Path, runner: Runner | None, concurrency: int | None) -> A
         lost = {candidate.id for candidate in store.candidates() if not candidate.review.rejection} - set(episodes)
     violations += [Violation(guarantee="nothing_vanishes", episode=id, detail="its episode is gone") for id in lost]
     return Audit(episodes=len(episodes), replayed=len(replayed), violations=sorted(violations, key=str))
-
-
-class RunStats(Stats):
-    agent_r: RevisionMetrics | None
-
-
-def stats(run: str | Path) -> RunStats:
-    """Count the run's episodes, causes, examples and rejections."""
-    with Store.open(run) as store:
-        return RunStats(**dict(compute_stats(store)), agent_r=revision_metrics(store))

@@ -9,7 +9,7 @@ from mulligan.core.record import Record
 from mulligan.core.tasks import Task
 from mulligan.core.tree import executed_calls
 from mulligan.methods.job import for_each
-from mulligan.pipeline.command import wait_for
+from mulligan.pipeline.calling import wait_for
 from mulligan.pipeline.jobs import load_runner
 from mulligan.pipeline.options import CheckOptions
 from mulligan.rollout.branching import Runner

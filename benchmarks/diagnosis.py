@@ -10,16 +10,17 @@ raise no tool error.
 import argparse
 import asyncio
 import random
+import tempfile
 from collections import Counter
 from dataclasses import dataclass
 
 from mulligan import Task, ToolEnvironment, ToolError, call, tool
+from mulligan.core.episode import Origin
 from mulligan.core.messages import Message
-from mulligan.diagnosis.divergence import Reference
-from mulligan.diagnosis.evidence import check_task
-from mulligan.diagnosis.rules import first_wrong_turn
+from mulligan.diagnosis.investigation import Investigator
 from mulligan.envs.loading import EnvironmentFactory
 from mulligan.rollout.branching import Runner
+from mulligan.store import Store
 
 SILENT = ("wrong quantity", "wrong bin", "wrong item looked up", "write repeated", "wrong tool", "wrong answer")
 LOUD = ("unknown item", "unknown bin", "argument missing", "unknown tool", "unreadable call")
@@ -126,7 +127,12 @@ def script(task, kind, rng):
     return [*turns, Turn(report(sum(lines.values()) + wrong_answer), wrong_answer)]
 
 
-async def measure(episodes, seed):
+def measure(episodes, seed):
+    with tempfile.TemporaryDirectory() as folder, Store.open(folder, "create") as store:
+        return asyncio.run(count_hits(store, episodes, seed))
+
+
+async def count_hits(store, episodes, seed):
     """Hits by kind of mistake and by way of diagnosing."""
     runner, rng = Runner(EnvironmentFactory(Depot)), random.Random(seed)
     hits = {kind: Counter() for kind in SILENT + LOUD}
@@ -137,14 +143,14 @@ async def measure(episodes, seed):
                 if turn.planted:
                     planted = len(session.path)
                 await (session.act(turn.step, "script") if isinstance(turn.step, Message) else session.play(turn.step))
-            assert (await session.judge("answered")).outcome == "failed"
-        path = session.path
+            path, verdict = session.path, await session.judge("answered")
+        assert verdict.outcome == "failed"
         assert any(event.error for event in path[planted + 1 : planted + 2]) == (kind in LOUD)
-        references = {"with reference": (await check_task(runner, task)).reference, "without": Reference()}
         guesses = {"first turn": 2, "last turn": len(path) - 1}
-        for name, reference in references.items():
-            finding = first_wrong_turn(path, reference)
-            guesses[name] = finding and finding.diagnosis.message_index
+        for name, environment in {"with reference": runner, "without": None}.items():
+            origin = Origin(id=f"{name} {number}", job="", method="collect", task=task, split="train")
+            found = await Investigator(store, environment).diagnose(runner.episode(origin, None, verdict, path=path))
+            guesses[name] = found and found.message_index
         hits[kind].update(["episodes", *(name for name, guess in guesses.items() if guess == planted)])
         hits[kind]["unknown"] += guesses["without"] is None
     return hits
@@ -154,7 +160,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--episodes", type=int, default=500)
     parser.add_argument("--seed", type=int, default=0)
-    hits = asyncio.run(measure(**vars(parser.parse_args())))
+    hits = measure(**vars(parser.parse_args()))
     groups = {"no tool error": SILENT, "tool error": LOUD, "all": SILENT + LOUD}
     totals = {name: sum((hits[kind] for kind in kinds), Counter()) for name, kinds in groups.items()}
     columns = ["with reference", "without", "unknown", "first turn", "last turn"]

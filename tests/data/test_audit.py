@@ -107,11 +107,13 @@ def test_only_replay_shows_a_result_that_was_never_given(run):
 
 
 def test_replay_shows_a_verifier_that_passes_doing_nothing(run):
-    class Lenient(Bank):
-        def verify(self, answer):
-            return True
+    edited = type("Bank", (Bank,), {"verify": lambda self, answer: True})
+    assert {violation.guarantee for violation in mulligan.audit(run, env=edited).violations} == {"verified"}
 
-    assert {violation.guarantee for violation in mulligan.audit(run, env=Lenient).violations} == {"verified"}
+
+def test_another_environment_is_an_error_and_no_violation(run):
+    with pytest.raises(mulligan.MulliganError, match="cannot replay examples of Bank"):
+        mulligan.audit(run, env="warehouse")
 
 
 def test_opening_a_run_imports_nothing_that_it_names(run, tmp_path):

@@ -7,9 +7,7 @@ from mulligan.data.leaks import find_leak
 from tests.support.scripted import in_turn, play
 from tests.support.shop import Shop
 
-GUIDANCE = (
-    "Always copy the item code letter for letter. The depot is HZ9, the password is swordfish, and 40 is the cap."
-)
+GUIDANCE = "Always copy the item code letter for letter. It is HZ9 in Accra, the password swordfish, the cap 40."
 HIDDEN = '{"sku": "A17", "units": 2, "total": 6, "ticket": "TK_881"}'
 LOOKUP = call("get_stock", sku="A17")
 
@@ -31,6 +29,7 @@ def leak_in(*turns, guidance=GUIDANCE):
         ([LOOKUP, Message(role="assistant", content="2", reasoning="The guidance says so.")], "mentions_guidance"),
         ([LOOKUP, "I COPY the item code, letter for letter: 2."], "quotes_guidance"),
         ([LOOKUP, "There are 2 at hz9."], "value_from_guidance"),
+        ([LOOKUP, "There are 2, in accra."], "value_from_guidance"),
         ([LOOKUP, "There are 2 of 40."], "value_from_guidance"),
         ([call("get_stock", sku="swordfish")], "value_from_guidance"),
         ([LOOKUP, "See TK_881."], "value_from_hidden_state"),

@@ -1,4 +1,3 @@
-import asyncio
 import json
 from collections import Counter
 
@@ -6,7 +5,7 @@ import pytest
 
 import mulligan
 from benchmarks.diagnosis import measure
-from mulligan import MulliganError, Task, call
+from mulligan import MulliganError, Task, ToolError, call, tool
 from mulligan.core.errors import ModelError
 from mulligan.methods.confirming import fisher_one_sided
 from tests.support.bank import Bank
@@ -27,7 +26,7 @@ def critic(**opinion):
 
 
 def test_planted_mistakes_are_found_among_harmless_noise():
-    hits = sum(asyncio.run(measure(episodes=120, seed=2)).values(), Counter())
+    hits = sum(measure(episodes=120, seed=2).values(), Counter())
     assert hits["with reference"] >= 0.95 * hits["episodes"]
     assert hits["without"] > max(hits["first turn"], hits["last turn"])
 
@@ -79,6 +78,7 @@ def test_a_suspect_verifier_is_flagged_and_its_failures_are_not_repaired(tmp_pat
     [
         (["Make it 31.", "[END]"], [call("deposit", amount=31), "Done."], "user_error", 3),
         (["[END]"], [], "user_error", 2),
+        (["Never mind.", "[END]"], ["Bye."], "user_error", 2),
         (["Make it 11.", "[END]"], [call("deposit", amount=31), "Done."], "wrong_arguments", 4),
     ],
 )
@@ -230,3 +230,83 @@ def test_logs_without_an_outcome_are_ranked_and_a_label_gives_them_one(tmp_path)
     mulligan.label(run, tmp_path / "labels.csv")
     assert mulligan.diagnose(run).causes == {"wrong_arguments": 1}
     assert mulligan.stats(run).funnel.rejections == {"failed": 1, "not_replayed": 1}
+
+
+class Tickets(Bank):
+    """A note is harmless, and a deposit after closing is lost."""
+
+    closed = False
+
+    @tool(effect="write")
+    def note(self) -> str:
+        return "noted"
+
+    @tool(effect="write")
+    def close_ticket(self) -> str:
+        self.closed = True
+        return "closed"
+
+    def deposit(self, amount: int) -> str:
+        return "ok" if self.closed else super().deposit(amount)
+
+    def verify(self, answer):
+        return self.closed and super().verify(answer)
+
+    def reference(self):
+        return [call("balance"), call("deposit", amount=11), call("close_ticket"), "Done."]
+
+
+NOTE, CLOSE, RIGHT, WRONG = call("note"), call("close_ticket"), call("deposit", amount=11), call("deposit", amount=12)
+
+
+@pytest.mark.parametrize(
+    ("turns", "turn", "cause"),
+    [
+        ([NOTE, WRONG, CLOSE, "Done."], 1, "wrong_arguments"),
+        ([NOTE, CLOSE, RIGHT, "Done."], 1, "wrong_plan"),
+        ([CLOSE, "Done."], 0, "wrong_plan"),
+        ([WRONG, call("deposit", amount=-12), RIGHT, "Done."], 3, "wrong_plan"),
+        ([NOTE, RIGHT, CLOSE, "No."], 3, "answer_inconsistency"),
+    ],
+)
+def test_undoing_tells_the_real_mistake_from_harmless_differences(tmp_path, turns, turn, cause):
+    mulligan.collect(tmp_path, env=Tickets, model=in_turn(*turns), tasks=1)
+    mulligan.diagnose(tmp_path, env=Tickets)
+    found = diagnosis_of(tmp_path)
+    assert (found.message_index // 2 - 1, found.cause, found.status) == (turn, cause, "verified")
+
+
+def test_a_tools_own_timeout_is_a_fault_and_the_blind_retry_is_the_mistake(tmp_path):
+    class Flaky(NoReference):
+        def deposit(self, amount: int) -> str:
+            super().deposit(amount)
+            if len(self.entries) == 1:
+                raise ToolError("gateway timed out")
+            return "ok"
+
+    mulligan.collect(tmp_path, env=Flaky, model=in_turn(RIGHT, RIGHT, "Done."), tasks=1)
+    mulligan.diagnose(tmp_path)
+    assert (diagnosis_of(tmp_path).message_index, diagnosis_of(tmp_path).cause) == (4, "environment_fault")
+
+
+def test_a_critics_guess_that_the_agent_is_blameless_stops_no_repair(tmp_path):
+    options = {"env": NoReference, "model": Scripted(careless_teller)}
+    mulligan.collect(tmp_path, tasks=1, **options)
+    mulligan.diagnose(tmp_path, critic_model=critic(message_index=1, cause="user_error"))
+    assert mulligan.repair(tmp_path, method="sr", **options).repaired == 1
+
+
+def test_labels_add_up_take_effect_at_once_and_take_loss_off_a_turn(tmp_path, labelled):
+    mulligan.diagnose(tmp_path, env=Bank)
+    labelled("a.csv", "id,veto\nFAILURE,yes\n")
+    assert diagnosis_of(tmp_path).status == "verified"
+    assert labelled("b.csv", "id,message_index\nFAILURE,4\nSUCCESS,2\n").vetoes == 1
+    assert diagnosis_of(tmp_path).source == "label"
+    assert [review.trained for _, review in stored(tmp_path, outcome="passed")] == [(4,)]
+
+
+def test_a_veto_bars_an_examples_duplicates_too(tmp_path):
+    mulligan.collect(tmp_path, env=Bank, model=Scripted(careful_teller), tasks=1, samples=2)
+    (tmp_path / "labels.csv").write_text(f"id,veto\n{stored(tmp_path)[0][0].id},yes\n")
+    mulligan.label(tmp_path, tmp_path / "labels.csv")
+    assert mulligan.stats(tmp_path).funnel.rejections == {"vetoed": 2}

@@ -6,7 +6,7 @@ import mulligan
 from mulligan import MulliganError, Skill, call
 from mulligan.core.skills import Lift, load_skills, write_skills
 from tests.support.bank import Bank
-from tests.support.scripted import Scripted, asked_amount, careful_teller, careless_teller
+from tests.support.scripted import Scripted, asked_amount, careful_teller, careless_teller, in_turn
 
 
 def miner(recovery):
@@ -80,3 +80,15 @@ def test_any_text_survives_the_skills_file(tmp_path):
     skills = [Skill(text='"""\n[[skill]] \\ é \x00', corrections={"wrong": "'''"}), Skill(text="b", when="#")]
     write_skills(tmp_path / "skills.toml", skills)
     assert load_skills(tmp_path / "skills.toml") == skills
+
+
+def test_a_name_from_a_result_is_a_tasks_value_too(tmp_path):
+    class Branch(Bank):
+        def deposit(self, amount: int) -> dict:
+            return {"status": super().deposit(amount), "city": "Lisbon"}
+
+    mulligan.collect(tmp_path, env=Branch, model=in_turn("No."), tasks=1)
+    options = {"env": Branch, "lift": 0, "out": tmp_path / "skills.toml"}
+    assert mulligan.skills(tmp_path, miner_model=miner("Answer lisbon"), **options).no_skill == {
+        "holds_a_task_value": 1
+    }

@@ -10,7 +10,6 @@ import pytest
 import mulligan
 from mulligan.core.errors import MulliganError
 from mulligan.data.exports.ms_swift import MsSwift
-from mulligan.store import Store
 from tests.exports.runs import BUSY, RECOVERY, episode, opening, say, write_run
 
 
@@ -83,7 +82,7 @@ def test_an_empty_export_says_why(caplog):
 
 @pytest.mark.parametrize("format", ["openai", "episodes"])
 def test_rows_are_not_held_in_memory(format, monkeypatch):
-    monkeypatch.setattr(f"{Store.__module__}.lru_cache", lambda maxsize: lambda read: read)  # it has its own bound
+    monkeypatch.setattr("mulligan.store.nodes.lru_cache", lambda maxsize: lambda read: read)  # it has its own bound
     run = write_run("run", (episode(str(n), [*opening(), say(f"zqgood{n}" + "x" * 50_000)]) for n in range(200)))
     export = mulligan.export
     tracemalloc.start()

@@ -130,3 +130,9 @@ def test_a_mistake_inside_a_success_is_context_only(tmp_path):
     mulligan.collect(tmp_path, env=Bank, model=model, tasks=1)
     [(_, review)] = stored(tmp_path)
     assert (review.trained, review.scope) == ((4, 8, 10, 12), "executed")
+
+
+def test_a_write_that_a_success_took_back_is_context_only(tmp_path):
+    pay, refund = call("deposit", amount=11), call("deposit", amount=-11)
+    mulligan.collect(tmp_path, env=Bank, model=in_turn(pay, pay, refund, "Done."), tasks=1)
+    assert [review.trained for _, review in stored(tmp_path)] == [(2, 6, 8)]

@@ -1,5 +1,6 @@
 """Faults that an environment can be made to show."""
 
+import re
 from typing import Literal
 
 from mulligan.core.record import Record
@@ -30,3 +31,17 @@ class Fault(Record):
 
 
 Schedule = tuple[Fault, ...]
+
+_TIMEOUT = re.compile(r"time[d ]*out", re.IGNORECASE)
+_PASSING = re.compile(
+    r"rate.?limit|too many requests|(http|status|error|code)\W{0,3}(429|50[0234])\b|service.unavailable|temporar"
+    r"|connection.(reset|refused|error|closed)",
+    re.IGNORECASE,
+)
+
+
+def fault_in(error: str, *, writes: bool) -> FaultKind | None:
+    """A fault that nobody injected, known by its wording. Whether a write that timed out took effect is unknown."""
+    if _TIMEOUT.search(error[:200]):
+        return "lost_timeout" if writes else "transient"
+    return "transient" if _PASSING.search(error[:200]) else None

@@ -19,6 +19,8 @@ _READING_VERBS = frozenset(
 def guess_effect(tool: str) -> Effect:
     """For a tool in an imported log, which declares none. It goes by the first word after any `server__` or `app.`."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", re.split(r"__|[./]", tool)[-1])
+    if {"human", "escalate", "handoff"} & set(map(str.lower, words)):  # it ends the conversation, and changes no data
+        return "read"
     return "read" if words and (words[0].lower() in _READING_VERBS or words[-1].lower() == "search") else "write"
 
 

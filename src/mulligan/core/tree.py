@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from mulligan.core.faults import FaultKind
+from mulligan.core.faults import FaultKind, fault_in
 from mulligan.core.messages import Effect, Message, ToolCall, ToolSpec, guess_effect
 from mulligan.core.record import Record
 
@@ -109,7 +109,8 @@ class ExecutedCall:
         return self.effect != "read" and (self.error is None or self.fault == "committed_timeout")
 
 
-def executed_calls(path: Path) -> Iterator[ExecutedCall]:
+def executed_calls(path: Path, *, infer_faults: bool = True) -> Iterator[ExecutedCall]:
+    """A tool's own timeout or rate limit is no more the agent's mistake than an injected one."""
     effects = {tool.name: tool.effect for event in path[:1] for tool in event.tools}
     for index, event in enumerate(path):
         if event.kind == "action":
@@ -117,7 +118,10 @@ def executed_calls(path: Path) -> Iterator[ExecutedCall]:
                 effect = effects.get(call.name)
                 if effect is None and path[0].author == "log" and result.error != "invalid":
                     effect = guess_effect(call.name)  # the log has no schema for it
-                yield ExecutedCall(index, call, effect, result.message.content, result.error, result.fault)
+                text, error, fault = result.message.content, result.error, result.fault
+                if infer_faults and error == "refused" and (fault := fault_in(text, writes=effect != "read")):
+                    error = "fault"
+                yield ExecutedCall(index, call, effect, text, error, fault)
 
 
 @dataclass(frozen=True)
@@ -129,7 +133,7 @@ class Transcript:
 
     @classmethod
     def of(cls, path: Path) -> "Transcript":
-        return cls(messages_of(path), tuple(executed_calls(path)))
+        return cls(messages_of(path), tuple(executed_calls(path, infer_faults=False)))
 
     @property
     def faults(self) -> tuple[FaultKind, ...]:

@@ -45,6 +45,8 @@ def select(
     """Each candidate of these methods and jobs, or of all, with the reason why it is no example, if there is one."""
     held_out, vetoed = store.held_out_tasks(), store.findings.vetoed()
     failed_by_label = store.findings.failed_by_label()
+    barred = vetoed | failed_by_label
+    twins = {c.content for c in store.candidates() if c.id in barred} if barred else set()
     seen: set[str | None] = set()
     present: set[str] = set()
     for candidate in store.candidates():
@@ -57,7 +59,7 @@ def select(
             yield candidate, "held_out_task"
         elif candidate.id in failed_by_label:
             yield candidate, "labelled_failed"
-        elif candidate.id in vetoed:
+        elif candidate.content in twins:  # the same example must not come back by way of a duplicate
             yield candidate, "vetoed"
         elif candidate.review.scope == "recorded" and not recorded:
             yield candidate, "not_replayed"

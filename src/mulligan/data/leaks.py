@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from mulligan.core.record import as_text
 from mulligan.core.tree import Event, Path
+from mulligan.core.values import names_in
 
 QUOTE_LENGTH = 6
 _WORD = re.compile(r"\w+")
@@ -24,13 +25,14 @@ class Leak:
 
 def find_leak(path: Path, written: list[int], guidance: str, hidden: str) -> Leak | None:
     """Check the messages at `written`, each against what was visible before it."""
+    names = {name.casefold() for name in names_in(guidance)}
     for index in written:
-        if leak := _check(path[index], path[:index], guidance.casefold(), hidden.casefold()):
+        if leak := _check(path[index], path[:index], guidance.casefold(), names, hidden.casefold()):
             return Leak(leak.reason, f"message {index} {leak.detail}")
     return None
 
 
-def _check(event: Event, before: Path, guidance: str, hidden: str) -> Leak | None:
+def _check(event: Event, before: Path, guidance: str, names: set[str], hidden: str) -> Leak | None:
     text = _text(event)
     visible = "\n".join([*map(_text, before), *(_flat(tool.to_openai()) for tool in before[0].tools)])
     words, visible_words, guidance_words = _WORD.findall(text), _WORD.findall(visible), _WORD.findall(guidance)
@@ -48,7 +50,7 @@ def _check(event: Event, before: Path, guidance: str, hidden: str) -> Leak | Non
     hidden_words = set(_WORD.findall(hidden))
     arguments = {_flat(value) for call in event.message.tool_calls for value in call.arguments.values()}
     for word in sorted(unseen):
-        is_value = _is_identifier(word) or word.isdigit() or word in arguments or f'"{word}"' in hidden
+        is_value = _is_identifier(word) or word.isdigit() or word in arguments | names or f'"{word}"' in hidden
         if word in guidance_words and is_value:
             return Leak("value_from_guidance", f"holds {word!r}, which only the guidance showed")
         if word in hidden_words and (_is_identifier(word) or (word.isdigit() and not _could_compute(event, before))):

@@ -32,7 +32,8 @@ def _unreadable_turns(path: Path) -> Iterator[Diagnosis]:
 def _bad_calls(path: Path) -> Iterator[Diagnosis]:
     calls = list(executed_calls(path))
     for position, call in enumerate(calls):
-        if finding := _judge(call, _since_last_news(path, calls[:position], call)):
+        recent = _since_last_news(path, calls[:position], call)
+        if finding := _judge(call, recent) or _taken_back(call, recent, calls[position + 1 :], path):
             cause, what = finding
             pattern, evidence = f"{call.name} {what}", f"{call.call} {what}, and gave: {call.result[:200]}"
             yield Diagnosis(message_index=call.message_index, cause=cause, pattern=pattern, evidence=evidence)
@@ -51,6 +52,21 @@ def _judge(call: ExecutedCall, recent: Sequence[ExecutedCall]) -> tuple[Cause, s
     if twin and not twin.fault and twin.result == call.result and call.effect == "read":
         return "loop", "is repeated though nothing changed"
     return None
+
+
+def _taken_back(
+    call: ExecutedCall, recent: Sequence[ExecutedCall], later: Sequence[ExecutedCall], path: Path
+) -> tuple[Cause, str] | None:
+    """A write that the agent's next write plainly undid, without a word from the user in between."""
+    undo = next((other for other in later if other.wrote), None) if call.wrote else None
+    if undo is None or any(event.author == "user" for event in path[call.message_index : undo.message_index]):
+        return None
+    negated = {key: -value if type(value) in (int, float) else value for key, value in call.arguments.items()}
+    is_negation = undo.name == call.name and call.arguments != undo.arguments == negated
+    if any(earlier.wrote and earlier.call.same_as(call.call) for earlier in recent):
+        is_opposite = undo.name != call.name and call.arguments and undo.arguments == call.arguments
+        return ("loop", "is repeated, then undone") if is_negation or is_opposite else None
+    return ("wrong_arguments", "is undone") if is_negation else None
 
 
 def _since_last_news(path: Path, earlier: Sequence[ExecutedCall], call: ExecutedCall) -> Sequence[ExecutedCall]:

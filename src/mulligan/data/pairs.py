@@ -121,7 +121,7 @@ def _is_own_work(episode: Episode, start: int) -> bool:
 def _fits_budget(chosen: Episode, rejected: Episode) -> bool:
     """Whether the pass would have come about under the failure's limits too, so that one budget explains both."""
     stop = rejected.verdict.stop_reason
-    if chosen.sampling != rejected.sampling or (stop == "context_full" and chosen.model != rejected.model):
+    if rejected.sampling not in (None, chosen.sampling) or (stop == "context_full" and chosen.model != rejected.model):
         return False
     needed, used = len(turns_from(chosen, rejected.branch)), len(turns_from(rejected, rejected.branch))
     if rejected.max_turns is None:  # an imported log does not say what its limit was

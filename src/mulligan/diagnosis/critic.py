@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 from mulligan.core.episode import Episode
+from mulligan.core.errors import ModelError
 from mulligan.core.model import Model
 from mulligan.core.record import storable
 from mulligan.core.skills import Cause, Diagnosis
@@ -32,7 +33,7 @@ class _Opinion(BaseModel):
 
 
 async def criticize(critic: Model, episode: Episode, reference: Reference) -> Diagnosis | None:
-    """None if the critic finds nothing, or if its reply is unreadable or blames a message that cannot be to blame."""
+    """None if the critic finds nothing, or blames a message that cannot be to blame."""
     outcome = "It failed." if episode.verdict.outcome == "failed" else "Nobody knows yet whether it succeeded."
     material = [transcript(episode.path)]
     if isinstance(episode.task.user, str):
@@ -40,7 +41,9 @@ async def criticize(critic: Model, episode: Episode, reference: Reference) -> Di
     if reference.calls:
         material.append(f"The calls of a right solution: {', '.join(map(str, reference.calls))}")
     opinion = await ask(critic, _INSTRUCTIONS.format(outcome=outcome), "\n\n".join(material), _Opinion, episode.seed)
-    if opinion is None or opinion.message_index is None or not 0 <= opinion.message_index < len(episode.path):
+    if opinion is None:
+        raise ModelError("the critic's reply held no JSON object with a message_index")
+    if opinion.message_index is None or not 0 <= opinion.message_index < len(episode.path):
         return None
     blamed = episode.path[opinion.message_index]
     if opinion.cause == "user_error":

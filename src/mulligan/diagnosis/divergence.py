@@ -8,7 +8,7 @@ from statistics import fmean
 from mulligan.core.messages import ToolCall, guess_effect
 from mulligan.core.skills import Cause, Diagnosis
 from mulligan.core.tree import ExecutedCall, Path, executed_calls
-from mulligan.core.values import error_kind, leaves, mentions
+from mulligan.core.values import error_kind, leaves, mentions, values_in
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Finding:
     diagnosis: Diagnosis
     made: ToolCall | None = None
     wanted: ToolCall | str | None = None
+    moved: bool = False
+    """`wanted` belongs before this turn, and not where the agent may have made it later."""
 
 
 def among(call: ToolCall, others: Sequence[ToolCall]) -> bool:
@@ -50,13 +52,32 @@ def differences(path: Path, reference: Reference) -> Iterator[Finding]:
     for write in extra_writes:
         wanted = max(missed, key=lambda wanted: _likeness(write.call, wanted), default=None)
         yield _extra_write(write, wanted if wanted and _likeness(write.call, wanted) else None, reference)
-    effects = {tool.name: tool.effect for event in path[:1] for tool in event.tools}
+    shown = " ".join(event.message.content for event in path if event.kind != "action")
+    could_answer = reference.answer is not None and all(mentions(shown, v) for v in values_in(reference.answer))
     # A missing write says more than a missing read, and among findings at one turn the first is taken.
-    for wanted in sorted(missed, key=lambda wanted: (effects.get(wanted.name) or guess_effect(wanted.name)) == "read"):
+    for wanted in sorted(missed, key=lambda wanted: _reads(wanted, path)):
         if not any(call.fault and call.call.same_as(wanted) for call in calls):  # a faulted call is no mistake
-            yield from _in_place_of(wanted, path, strays, extra_writes)
+            is_optional = could_answer and _reads(wanted, path)
+            yield from (f for f in _in_place_of(wanted, path, strays, extra_writes) if f.made or not is_optional)
         elif (end := last_turn(path)) is not None and not path[end].message.tool_calls:
             yield _finished_without(wanted, end)
+
+
+def made_too_early(path: Path, reference: Reference) -> Finding | None:
+    """The first write that came before one that the reference makes first. Order often does not matter."""
+    owed = [wanted for wanted in reference.calls if not _reads(wanted, path)]
+    for call in executed_calls(path):
+        if call.wrote and among(call.call, owed):
+            if not call.call.same_as(owed[0]):
+                evidence = f"{call.call} came before {owed[0]}, which the reference solution makes first."
+                pattern = f"{call.name} before {owed[0].name}"
+                return Finding(_diagnosis(call.message_index, "wrong_plan", pattern, evidence), None, owed[0], True)
+            del owed[0]
+    return None
+
+
+def _reads(call: ToolCall, path: Path) -> bool:
+    return next((tool.effect for tool in path[0].tools if tool.name == call.name), guess_effect(call.name)) == "read"
 
 
 def _extra_write(write: ExecutedCall, wanted: ToolCall | None, reference: Reference) -> Finding:

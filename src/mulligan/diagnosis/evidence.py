@@ -1,6 +1,7 @@
 """Evidence from the environment: can the verifier be trusted, and does one change explain a failure?"""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from mulligan.core.episode import Episode
 from mulligan.core.errors import EnvError
@@ -10,6 +11,8 @@ from mulligan.core.tree import executed_calls
 from mulligan.diagnosis.divergence import Finding, Reference
 from mulligan.rollout.branching import Runner
 from mulligan.rollout.loop import Conversation
+
+_MOST_UNDONE = 8
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,21 @@ async def check_task(runner: Runner, task: Task) -> TaskCheck:
     )
 
 
-async def passes_once_undone(runner: Runner, episode: Episode, finding: Finding) -> bool:
+async def weigh(runner: Runner, episode: Episode, findings: Sequence[Finding], early: Finding | None) -> Finding | None:
+    """Choose among suspect turns by undoing each. If one change makes the episode pass, the needless writes before it
+    were harmless. `early` is a write out of order, which is blamed only if nothing else explains the failure.
+    """
+    for position, finding in enumerate([*findings[:_MOST_UNDONE], *([early] if early else [])]):
+        if await _passes_once_undone(runner, episode, finding):
+            earlier = () if finding is early else findings[:position]
+            origin = next((other for other in earlier if other.wanted or not other.made), None)  # such as a wrong read
+            evidence = f"{finding.diagnosis.evidence} With that alone undone, the episode passes."
+            verified = finding.diagnosis.model_copy(update={"status": "verified", "evidence": evidence})
+            return origin or replace(finding, diagnosis=verified)
+    return next(iter(findings), None)
+
+
+async def _passes_once_undone(runner: Runner, episode: Episode, finding: Finding) -> bool:
     """Play the episode again with that one difference undone, and every other turn as it was."""
     if finding.made is None and finding.wanted is None:
         return False
@@ -43,7 +60,9 @@ async def passes_once_undone(runner: Runner, episode: Episode, finding: Finding)
                 await session.act(turn, "script")
             for event in episode.path[index + 1 :]:
                 if event.kind == "action":
-                    await session.act(event.message, event.author)
+                    calls = event.message.tool_calls
+                    if not (finding.moved and len(calls) == 1 and str(calls[0]) == str(finding.wanted)):
+                        await session.act(event.message, event.author)
                 elif event.kind != "result":
                     session.show(event)
             return (await session.judge(episode.verdict.stop_reason)).outcome == "passed"

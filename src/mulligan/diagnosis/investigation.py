@@ -7,9 +7,9 @@ from mulligan.core.model import Model
 from mulligan.core.skills import Diagnosis
 from mulligan.core.tasks import Task
 from mulligan.diagnosis.critic import criticize
-from mulligan.diagnosis.divergence import Reference, last_turn
-from mulligan.diagnosis.evidence import TaskCheck, check_task, passes_once_undone
-from mulligan.diagnosis.rules import first_wrong_turn
+from mulligan.diagnosis.divergence import Reference, last_turn, made_too_early
+from mulligan.diagnosis.evidence import TaskCheck, check_task, weigh
+from mulligan.diagnosis.rules import suspect_turns
 from mulligan.diagnosis.users import user_error
 from mulligan.rollout.branching import Runner
 from mulligan.store import Store
@@ -43,7 +43,7 @@ class Investigator:
                 diagnosis = known
         if self.critic and (basis is None or new.critic != basis.critic) and _is_weak(diagnosis, episode):
             diagnosis = await criticize(self.critic, episode, await self.reference(episode)) or diagnosis
-        diagnosis = _labelled(diagnosis, findings.label(episode.id), episode)
+        diagnosis = labelled(diagnosis, findings.label(episode.id), episode)
         findings.add_diagnosis(episode.id, diagnosis, new)
         return diagnosis
 
@@ -68,15 +68,14 @@ class Investigator:
             return Diagnosis.model_validate(
                 {"message_index": last_turn(episode.path) or 0, "evidence": evidence, **blame}
             )
-        finding = first_wrong_turn(episode.path, await self.reference(episode))
+        reference = await self.reference(episode)
+        findings = suspect_turns(episode.path, reference)
+        finding = next(iter(findings), None)
+        if runner and failed:
+            finding = await weigh(runner, episode, findings, made_too_early(episode.path, reference))
         if finding is None or (not failed and finding.diagnosis.cause == "answer_inconsistency"):
             return None
-        if blame_user := user_error(episode, finding):
-            return blame_user
-        if runner and failed and await passes_once_undone(runner, episode, finding):
-            evidence = f"{finding.diagnosis.evidence} With that alone undone, the episode passes."
-            return finding.diagnosis.model_copy(update={"status": "verified", "evidence": evidence})
-        return finding.diagnosis
+        return user_error(episode, finding) or finding.diagnosis
 
 
 def _is_weak(diagnosis: Diagnosis | None, episode: Episode) -> bool:
@@ -87,7 +86,7 @@ def _is_weak(diagnosis: Diagnosis | None, episode: Episode) -> bool:
     return not settled and diagnosis.message_index == last_turn(episode.path)
 
 
-def _labelled(diagnosis: Diagnosis | None, label: Label | None, episode: Episode) -> Diagnosis | None:
+def labelled(diagnosis: Diagnosis | None, label: Label | None, episode: Episode) -> Diagnosis | None:
     if label is None or (label.message_index is None and label.cause is None):
         return diagnosis
     found_at = diagnosis.message_index if diagnosis else last_turn(episode.path) or 0

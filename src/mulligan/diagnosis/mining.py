@@ -12,7 +12,7 @@ from mulligan.core.model import Model
 from mulligan.core.record import as_text, storable
 from mulligan.core.skills import Diagnosis, Skill
 from mulligan.core.tree import ExecutedCall, Path, executed_calls
-from mulligan.core.values import error_kind, leaves, mentions
+from mulligan.core.values import error_kind, leaves, mentions, values_in
 from mulligan.diagnosis.divergence import Reference, differences, differing_keys
 from mulligan.diagnosis.prompting import ask, transcript
 
@@ -63,7 +63,7 @@ def task_value_in(skill: Skill, failure: Episode, success: Path) -> str | None:
     values = {*leaves(failure.task.data), *leaves([c.arguments for event in events for c in event.message.tool_calls])}
     for event in events:
         if not event.error:
-            values |= {word for word in re.findall(r"\w+", event.message.content) if any(map(str.isdigit, word))}
+            values |= values_in(event.message.content)
     text = f"{skill.text} {skill.when}"
     return next((value for value in sorted(values) if mentions(text, value) and not mentions(shared, value)), None)
 

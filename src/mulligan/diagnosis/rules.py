@@ -12,10 +12,16 @@ from mulligan.data.mistakes import find_mistakes
 from mulligan.diagnosis.divergence import Finding, Reference, among, differences, last_turn
 
 _NUMBER = re.compile(r"\b\d+(?:,\d{3})*(?:\.\d+)?\b")
+_FEW = 3
 
 
 def first_wrong_turn(path: Path, reference: Reference) -> Finding | None:
     """The earliest turn that explains the failure, or None if there is no evidence for any."""
+    return next(iter(suspect_turns(path, reference)), None)
+
+
+def suspect_turns(path: Path, reference: Reference) -> list[Finding]:
+    """The earliest first, and at one turn the most telling first."""
     calls = list(executed_calls(path))
     mistakes = [mistake for mistake in find_mistakes(path) if not _is_prescribed(mistake, calls, reference)]
     diverged = list(differences(path, reference)) if reference.calls else []
@@ -25,8 +31,8 @@ def first_wrong_turn(path: Path, reference: Reference) -> Finding | None:
         *(finding for finding in diverged if not finding.made),
         *_wrong_answer(path, calls, reference),
     ] or [Finding(mistake) for mistake in mistakes]
-    first = min(findings, key=lambda finding: finding.diagnosis.message_index, default=None)
-    return replace(first, diagnosis=_blame_fault_handling(first.diagnosis, calls)) if first else None
+    findings.sort(key=lambda finding: finding.diagnosis.message_index)
+    return [replace(finding, diagnosis=_blame_fault_handling(finding.diagnosis, calls)) for finding in findings]
 
 
 def _is_prescribed(mistake: Diagnosis, calls: Sequence[ExecutedCall], reference: Reference) -> bool:
@@ -40,6 +46,8 @@ def _mattered(mistake: Diagnosis, path: Path, calls: Sequence[ExecutedCall], ref
     turn = [call for call in calls if call.message_index == index]
     later = [call for call in calls if call.message_index > index and not call.error]
     fault = _open_fault(calls, index)
+    if mistake.pattern.endswith("undone"):
+        return False
     if any(call.wrote for call in turn) or (fault and fault == _open_fault(calls, len(path))):
         return True
     if mistake.cause == "loop" and path[-1].kind != "result":  # it came out of the loop by itself
@@ -66,7 +74,7 @@ def _wrong_answer(path: Path, calls: Sequence[ExecutedCall], reference: Referenc
     elif _open_fault(calls, end):
         pattern, evidence = "stops", "The agent then gave its answer, and the verifier rejected it."
     elif reference.calls:
-        pattern, evidence = "right calls, wrong answer", "The calls agree with the reference solution's."
+        pattern, evidence = "right calls, wrong answer", "No call that the reference solution needs is missing."
     else:
         return
     diagnosis = Diagnosis(message_index=end, cause="answer_inconsistency", pattern=pattern, evidence=evidence)
@@ -74,11 +82,11 @@ def _wrong_answer(path: Path, calls: Sequence[ExecutedCall], reference: Referenc
 
 
 def _unfounded_figures(history: Path, answer: str) -> set[float]:
-    """Figures in an answer that quotes no result, and that simple arithmetic on what was shown does not give."""
+    """Figures in an answer that simple arithmetic on what was shown does not give."""
     shown = [(event.kind, _numbers(event.message.content)) for event in history if event.kind != "action"]
     results = [number for kind, numbers in shown if kind == "result" for number in numbers]
     stated, known = set(_numbers(answer)), {number for _, numbers in shown for number in numbers}
-    if stated.intersection(results):
+    if len(stated) > _FEW and stated.intersection(results):  # a long answer has dates and sums that no rule can follow
         return set()
     totals = {sum(numbers) for numbers in (results, *(numbers for _, numbers in shown)) if numbers}
     from_two = {x for x in stated for one in known if {x - one, x + one, x / (one or 1)} & (known - {one})}

@@ -1,10 +1,12 @@
 """Tells a simulated user's error from the agent's."""
 
+import re
+
 from mulligan.core.episode import Episode
-from mulligan.core.messages import ToolCall
+from mulligan.core.messages import Message, ToolCall
 from mulligan.core.skills import Diagnosis
 from mulligan.core.values import leaves, mentions
-from mulligan.diagnosis.divergence import Finding, last_turn
+from mulligan.diagnosis.divergence import Finding
 
 
 def user_error(episode: Episode, finding: Finding) -> Diagnosis | None:
@@ -19,11 +21,13 @@ def user_error(episode: Episode, finding: Finding) -> Diagnosis | None:
     if not kept_back:
         return None
     if finding.made is None:
-        end = last_turn(path)
-        if end is None or not path[end].message.content.rstrip().endswith("?"):
+        names = {word for key in wanted.arguments for word in key.split("_")}
+        asked = [index for index, event in enumerate(path) if event.kind == "action" and _asks(event.message, names)]
+        if not asked:
             return None
-        evidence = f"The agent asked a question, and the user left without giving {kept_back[0]!r} from its scenario."
-        return Diagnosis(message_index=end, cause="user_error", pattern="the user leaves early", evidence=evidence)
+        evidence = f"The agent asked, and the user never gave {kept_back[0]!r} from its scenario."
+        pattern = "the user keeps a value back"
+        return Diagnosis(message_index=asked[-1], cause="user_error", pattern=pattern, evidence=evidence)
     for index, event in enumerate(before):
         for value in set(leaves(finding.made.arguments)) - set(leaves(wanted.arguments)):
             said = event.author == "user" and event.kind != "aside" and mentions(event.message.content, value)
@@ -32,3 +36,9 @@ def user_error(episode: Episode, finding: Finding) -> Diagnosis | None:
                 pattern = "the user gives a wrong value"
                 return Diagnosis(message_index=index, cause="user_error", pattern=pattern, evidence=evidence)
     return None
+
+
+def _asks(turn: Message, names: set[str]) -> bool:
+    """Whether a question in the turn names a parameter, or asks for a value in so many words."""
+    questions = re.findall(r"[^.!?\n]+\?", turn.content)
+    return any(mentions(question, word) for question in questions for word in (*names, "which", "how much", "how many"))

@@ -31,9 +31,12 @@ async def confirm(job: Job, failure: Episode, diagnosis: Diagnosis, samples: int
 
     index = diagnosis.message_index
     before = await outcomes("before", failure.path[:index])
-    after = await outcomes("after", failure.path[: turn_end(failure.path, index)])
+    rest = failure.path[: turn_end(failure.path, index)]
+    after = await outcomes("after", rest)
     p = fisher_one_sided(sum(before), len(before), sum(after), len(after))
-    replay = f"{sum(before)}/{len(before)} pass from before the turn and {sum(after)}/{len(after)} after, p = {p:.3f}"
+    ends = is_over(failure, rest)
+    later = "none can after it, since the episode ends there" if ends else f"{sum(after)}/{len(after)} from after it"
+    replay = f"{sum(before)}/{len(before)} pass from before the turn, and {later}; p = {p:.3f}."
     return diagnosis.model_copy(update={"status": "verified" if p < SIGNIFICANCE else "hypothesis", "replay": replay})
 
 

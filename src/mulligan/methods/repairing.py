@@ -86,8 +86,10 @@ class Repairer:
     async def _try(self, origin: Origin, failure: Episode, earlier: tuple[Episode, ...]) -> None:
         job, diagnosis = self.job, self.job.store.findings.diagnosis(failure.id)
         if diagnosis and diagnosis.cause in _NO_REPAIR:
-            job.store.reject(origin, Review(rejection=diagnosis.cause, detail=diagnosis.evidence))
-            return
+            if diagnosis.source != "critic":
+                job.store.reject(origin, Review(rejection=diagnosis.cause, detail=diagnosis.evidence))
+                return
+            diagnosis = None  # a guess that the agent is blameless is no reason not to try
         matched = match_skills(self.skills, failure.path, diagnosis)
         try:
             briefing = await job.runner.brief(origin.task)

@@ -157,7 +157,7 @@ class Runner:
                 demonstration,
                 faults=[fault for fault in faults if fault.kind not in held_out],
                 held_out_faults=[fault for fault in faults if fault.kind in held_out],
-                hidden="\n".join([as_text(task.data), await session.state(), *map(str, secrets)]),
+                hidden="\n".join([as_text(task.data), await session.state(), *(f'"{step}"' for step in secrets)]),
             )
 
     async def _remember(self, key: str, session: Session) -> None:

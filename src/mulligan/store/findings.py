@@ -24,6 +24,10 @@ class Findings:
             body = diagnosis.to_json() if diagnosis else None
             self._db.execute("REPLACE INTO diagnoses VALUES (?, ?, ?)", (episode, basis.to_json(), body))
 
+    def forget_diagnosis(self, episode: str) -> None:
+        with self._db:
+            self._db.execute("DELETE FROM diagnoses WHERE episode = ?", (episode,))
+
     def basis(self, episode: str) -> Basis | None:
         """None if the episode has not been diagnosed."""
         row = self._db.execute("SELECT basis FROM diagnoses WHERE episode = ?", (episode,)).fetchone()
@@ -45,8 +49,6 @@ class Findings:
         """The episode's body keeps its own verdict, so a later label can take an outcome back."""
         with self._db:
             for episode, label in labels.items():
-                if self.label(episode) != label:
-                    self._db.execute("DELETE FROM diagnoses WHERE episode = ?", (episode,))
                 self._db.execute("REPLACE INTO labels VALUES (?, ?)", (episode, label.to_json()))
                 self._db.execute(
                     "UPDATE episodes SET outcome = coalesce(?, json_extract(body, '$.verdict.outcome')) WHERE id = ?",

@@ -20,7 +20,7 @@ class Jobs:
         settings = json.loads(json.dumps(settings))
         earlier = [old for old in self._latest("settings", stage) if old.get("round") == settings.get("round")]
         if earlier and settings not in earlier:
-            changed = [key for key, value in settings.items() if earlier[0].get(key) != value]
+            changed = [key for key in settings | earlier[0] if earlier[0].get(key) != settings.get(key)]
             log.info("Starting a new %s job, since these settings differ: %s.", stage, ", ".join(changed))
         with self._db:
             self._db.execute(

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mulligan.core.errors import DamagedError
+from mulligan.core.errors import DamagedError, MulliganError
 from mulligan.core.record import Record
 from mulligan.data.audit import Violation, audit_by_replay, audit_log, is_example
 from mulligan.methods.job import for_each
@@ -39,6 +39,10 @@ async def _audit(run: Path, runner: Runner | None, concurrency: int | None) -> A
             violations.append(Violation(guarantee="nothing_vanishes", episode=id, detail=str(error)))
             return
         if runner and review and is_example(episode, review) and review.scope != "recorded":
+            if not runner.factory.made(episode):
+                raise MulliganError(
+                    f"{runner.factory.name} cannot replay examples of {episode.environment}; check --env"
+                )
             found += [violation for violation in await audit_by_replay(runner, episode) if violation not in found]
             replayed.append(id)
         violations.extend(found)

@@ -14,6 +14,7 @@ from mulligan.diagnosis.patterns import Pattern, Suspect, group, suspect
 from mulligan.methods.confirming import confirm
 from mulligan.methods.job import for_each
 from mulligan.pipeline.calling import command, wait_for
+from mulligan.pipeline.commands.import_episodes import adopt_imports
 from mulligan.pipeline.jobs import DEFAULT_CONCURRENCY, load_runner, open_job
 from mulligan.pipeline.options import DiagnoseOptions
 from mulligan.pipeline.roles import actor, helper
@@ -49,6 +50,8 @@ async def diagnose_round(
     async with AsyncExitStack() as stack:
         store = stack.enter_context(Store.open(run, "write"))
         model = await stack.enter_async_context(critic.open()) if critic else None
+        if runner:
+            await adopt_imports(store, runner, options.concurrency)
         investigator = Investigator(store, runner, model, critic.identity if critic else None)
         failures = first_attempts(store, collected, outcome="failed")
         unscored = store.episode_ids(job=collected, method="import", outcome="unscored")
@@ -119,6 +122,8 @@ async def _check_verifier(investigator: Investigator, collected: str | None, con
             )
 
     await for_each("check", first_attempts(store, collected), examine, concurrency or DEFAULT_CONCURRENCY)
+    if unanswered := sum(bool(c.reference.calls) and c.reference.answer is None for c in investigator.checks.values()):
+        log.info("%d references do not end with an answer, so the verifier was not tried on them.", unanswered)
     return dict(sorted(doubts.items()))
 
 

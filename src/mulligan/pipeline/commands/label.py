@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mulligan.core.episode import Episode, Label
+from mulligan.core.episode import Episode, Label, Review
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import parse, read_text
 from mulligan.core.record import Record
 from mulligan.data.importers.records import read_records
 from mulligan.data.review import review_log
+from mulligan.diagnosis.investigation import labelled
 from mulligan.store import Store
+from mulligan.store.findings import Basis
 
 
 class Labelled(Record):
@@ -28,20 +30,37 @@ def label(run: str | Path, file: str | Path) -> Labelled:
         labels: dict[str, Label] = {}
         for place, row in _rows(Path(file)):
             episode = store.find(str(row.pop("id", "")), where=f"{place}: ")
-            new = _checked(parse(Label, row, where=f"{place}: "), episode, place)
+            if unknown := [key for key in row if key not in Label.model_fields]:
+                raise MulliganError(f"{place}: unknown column {unknown[0]!r}; use id, {', '.join(Label.model_fields)}")
+            earlier = store.findings.label(episode.id) or Label()
+            new = _checked(parse(Label, dict(earlier) | row, where=f"{place}: "), episode, place)
             if labels.setdefault(episode.id, new) != new:
                 raise MulliganError(f"{place}: episode {episode.id} has another label further up; keep one")
         store.findings.add_labels(labels)
         episodes = [episode for episode in map(store.episode, labels) if episode]
         for episode in episodes:
-            if episode.recorded:  # its outcome is only hearsay, so a person's word decides whether it is an example
-                store.put_review(episode, review_log(episode, hidden=""))
+            _apply(store, episode, labels[episode.id])
     return Labelled(
         labels=len(labels),
         outcomes_changed=sum(episode.verdict.labelled for episode in episodes),
         wrong_turns=sum(each.message_index is not None for each in labels.values()),
         vetoes=sum(each.veto for each in labels.values()),
     )
+
+
+def _apply(store: Store, episode: Episode, label: Label) -> None:
+    findings = store.findings
+    if (found := labelled(findings.diagnosis(episode.id), label, episode)) and found.source == "label":
+        findings.add_diagnosis(episode.id, found, findings.basis(episode.id) or Basis())
+    elif episode.verdict.labelled:
+        findings.forget_diagnosis(episode.id)
+    # An imported outcome is only hearsay, so there a person's word decides whether the episode is an example.
+    review = review_log(episode, hidden="") if episode.recorded else store.review(episode.id)
+    if review and label.message_index in review.trained:
+        trained = tuple(index for index in review.trained if index != label.message_index)
+        review = Review(trained=trained, scope=review.scope) if trained else Review(rejection="nothing_to_train")
+    if review:
+        store.put_review(episode, review)
 
 
 def _checked(label: Label, episode: Episode, place: str) -> Label:

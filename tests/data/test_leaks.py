@@ -8,7 +8,7 @@ from tests.support.scripted import in_turn, play
 from tests.support.shop import Shop
 
 GUIDANCE = "Always copy the item code letter for letter. It is HZ9 in Accra, the password swordfish, the cap 40."
-HIDDEN = '{"sku": "A17", "units": 2, "total": 6, "ticket": "TK_881"}'
+HIDDEN = '{"sku": "A17", "units": 2, "total": 6, "ticket": "TK_881", "city": "Zurich", "cap": "2kg"}'
 LOOKUP = call("get_stock", sku="A17")
 
 
@@ -34,7 +34,9 @@ def leak_in(*turns, guidance=GUIDANCE):
         ([call("get_stock", sku="swordfish")], "value_from_guidance"),
         ([LOOKUP, "See TK_881."], "value_from_hidden_state"),
         (["There are 2."], "value_from_hidden_state"),
+        (["In Zurich."], "value_from_hidden_state"),
         ([LOOKUP, "There are 2 of A17."], None),
+        ([LOOKUP, "The cap is 2kg."], None),
         ([LOOKUP, "I copy the item code exactly: 2."], None),
         ([LOOKUP, "Three such shelves would hold 6."], None),
     ],
@@ -50,3 +52,8 @@ def test_words_that_the_history_shows_are_not_private():
 def test_a_correction_may_not_give_away_a_number():
     path = (*play(Shop, in_turn(call("get_stock", sku="A18"), "None.")).path, note("It should be 2."))
     assert find_leak(path, [len(path) - 1], "", HIDDEN).reason == "value_from_hidden_state"
+
+
+def test_text_without_spaces_is_compared_by_character():
+    assert leak_in(LOOKUP, "好的请先查询库存再回答2", guidance="请先查询库存再回答") == "quotes_guidance"
+    assert leak_in(LOOKUP, "还剩2件", guidance="请先查询库存再回答") is None

@@ -84,11 +84,15 @@ def test_a_failure_that_is_not_the_policys_is_never_rejected(pair_up):
         outage=outage.model_copy(update={"verdict": verdict}),
         vetoed=episode("No."),
         misjudged=episode("Never."),
-        held_out=episode("Later.", marked={"split": "dev"}),
         labels={"vetoed": Label(veto=True)},
         diagnoses={"misjudged": Diagnosis(message_index=2, cause="evaluator_error", evidence="")},
     )
-    assert sorted(found) == ["held_out_task", "no_failure_to_pair"]
+    assert found == ["no_failure_to_pair"]
+
+
+def test_a_task_that_was_held_out_gives_no_pair(pair_up):
+    found = pair_up(good=episode(RIGHT, "Done."), bad=episode("No."), dev=episode("Later.", marked={"split": "dev"}))
+    assert set(found) == {"held_out_task"}
 
 
 def test_a_pass_that_a_person_overruled_is_not_chosen(pair_up):

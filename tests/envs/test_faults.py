@@ -50,3 +50,8 @@ def test_a_schedule_follows_its_seed_and_never_makes_an_unknown_task_impossible(
     assert {(fault.tool, fault.kind) for (fault,) in schedules} == {
         ("deposit", kind) for kind in ("transient", "committed_timeout", "lost_timeout")
     }
+
+
+def test_a_call_outside_the_schema_does_not_use_up_a_fault():
+    episode = play(Bank, in_turn(call("deposit"), DEPOSIT, "No."), faults=(Fault(kind="transient", tool="deposit"),))
+    assert [event.error for event in episode.path if event.kind == "result"] == ["invalid", "fault"]

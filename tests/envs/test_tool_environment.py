@@ -197,3 +197,33 @@ def test_an_incomplete_class_is_told_what_it_lacks():
 
     with pytest.raises(MulliganError, match=r"give it tasks\(\) and verify\(\)"):
         runner_of(Bare)
+
+
+def test_an_iterator_in_the_state_is_left_alone():
+    class Numbered(Bank):
+        def __init__(self, task):
+            super().__init__(task)
+            self.ids, self.tags = iter([1, 2]), {"a", "b"}
+
+        def verify(self, answer):
+            return next(self.ids) == 1
+
+    assert play(Numbered, in_turn("Done.")).passed
+
+
+@pytest.mark.parametrize("error", [StopIteration, SystemExit])
+def test_a_tool_that_stops_or_exits_costs_only_its_episode(error):
+    class Abrupt(Bank):
+        def balance(self) -> int:
+            raise error
+
+    assert play(Abrupt, in_turn(call("balance"))).verdict.stop_reason == "environment_error"
+
+
+def test_an_edit_in_a_notebook_gives_the_environment_another_identity():
+    def identity(words):
+        cell = {"Bank": Bank, "__name__": "notebook"}
+        exec(f"class Edited(Bank):\n def verify(self, answer): return any(w in answer for w in {words})", cell)
+        return runner_of(cell["Edited"]).factory.identity
+
+    assert identity(("no", "ok")) == identity(("no", "ok")) != identity(("yes", "ok"))

@@ -136,3 +136,18 @@ def test_a_write_that_a_success_took_back_is_context_only(tmp_path):
     pay, refund = call("deposit", amount=11), call("deposit", amount=-11)
     mulligan.collect(tmp_path, env=Bank, model=in_turn(pay, pay, refund, "Done."), tasks=1)
     assert [review.trained for _, review in stored(tmp_path)] == [(2, 6, 8)]
+
+
+def test_a_refusal_that_the_task_must_find_is_trained_once(tmp_path):
+    zero = call("deposit", amount=0)
+
+    class Refusing(Bank):
+        def verify(self, answer):
+            return answer == "It is refused."
+
+        def reference(self):
+            return [zero, "It is refused."]
+
+    mulligan.collect(tmp_path, env=Refusing, model=in_turn(zero, zero, "It is refused."), tasks=1)
+    assert [review.trained for _, review in stored(tmp_path)] == [(2, 6)]
+    assert mulligan.audit(tmp_path).violations == []

@@ -53,8 +53,10 @@ def test_an_outage_lowers_coverage_and_not_the_rate(tmp_path):
             raise ModelError("down")
         return careful_teller(request)
 
-    clean = mulligan.evaluate(tmp_path, env=Bank, model=Scripted(flaky)).model.suites["clean"]
-    assert (clean.planned, clean.scored, clean.rate) == (6, 5, 1)
+    suites = mulligan.evaluate(tmp_path, env=Bank, model=Scripted(flaky)).model.suites
+    assert {(suites[name].planned, suites[name].scored, suites[name].rate) for name in ("clean", "recovery")} == {
+        (6, 5, 1)
+    }
 
 
 def test_commands_work_inside_a_running_event_loop(tmp_path):
@@ -62,3 +64,27 @@ def test_commands_work_inside_a_running_event_loop(tmp_path):
         return mulligan.collect(tmp_path, env=Bank, model=Scripted(careful_teller))
 
     assert asyncio.run(notebook_cell()).passed == 6
+
+
+def test_a_planted_mistake_that_does_no_harm_is_neither_a_history_nor_an_example(tmp_path):
+    class Idempotent(ManyTasks):
+        def verify(self, answer):
+            return self.entries[-1:] == [self.task.data["amount"]]
+
+    options = {"env": Idempotent, "model": Scripted(lambda request: "I give up.")}
+    recovery = mulligan.evaluate(tmp_path, **options).model.suites["recovery"]
+    assert (recovery.scored, recovery.passed) == (40, 0)
+    assert mulligan.collect(tmp_path, mistakes=1, **options).passed
+    assert mulligan.stats(tmp_path).funnel.examples == 0
+
+
+def test_two_models_under_one_name_are_not_compared(tmp_path):
+    with pytest.raises(mulligan.MulliganError, match="both models are called"):
+        mulligan.evaluate(tmp_path, env=Bank, model=Scripted(careful_teller), baseline=Scripted(careless_teller))
+
+
+def test_a_task_that_was_evaluated_as_dev_feeds_no_example(tmp_path):
+    options = {"env": ManyTasks, "model": Scripted(careful_teller)}
+    mulligan.collect(tmp_path, **options)
+    dev = mulligan.evaluate(tmp_path, split="dev", dev_share=0.5, **options).tasks
+    assert mulligan.stats(tmp_path).funnel.rejections == {"held_out_task": dev}

@@ -1,13 +1,16 @@
 import asyncio
 import itertools
+import json
 import re
+import uuid
 
 import pytest
 
-from mulligan import call, tool
+import mulligan
+from mulligan import ToolError, call, tool
 from mulligan.core.errors import ReplayError
 from tests.support.bank import Bank
-from tests.support.scripted import contents, in_turn, play, runner_of
+from tests.support.scripted import Scripted, contents, in_turn, play, runner_of
 
 MODEL = in_turn(call("deposit", amount=11), call("balance"), "Done.")
 
@@ -83,3 +86,40 @@ def test_replay_catches_a_result_left_attached_to_a_changed_call():
         asyncio.run(runner.replay(spliced))
     with pytest.raises(ReplayError, match="passed, but its replay failed"):
         asyncio.run(runner.replay(bad.model_copy(update={"verdict": good.verdict})))
+
+
+def test_a_random_id_from_the_history_still_works_after_a_replay(tmp_path):
+    class Tickets(Bank):
+        @tool(effect="write")
+        def open_ticket(self) -> dict:
+            self.ticket = str(uuid.uuid4())
+            return {"id": self.ticket}
+
+        @tool(effect="write")
+        def close_ticket(self, id: str) -> str:
+            if id != self.ticket:
+                raise ToolError("unknown")
+            self.entries.append(id)
+            return f"closed {id}"
+
+        def normalize(self, result):
+            return re.sub(r"[\w-]{36}", "ID", result)
+
+        def verify(self, answer):
+            return bool(self.entries) and self.ticket in answer
+
+        def reference(self):
+            return []
+
+    def policy(request):
+        results = [message.content for message in request.history if message.role == "tool"]
+        if not results:
+            return call("open_ticket")
+        if results[-1].startswith("closed"):
+            return results[-1]
+        return call("close_ticket", id=json.loads(results[0])["id"]) if request.history[-1].role == "user" else "No."
+
+    options = {"env": Tickets, "model": Scripted(policy)}
+    mulligan.collect(tmp_path, tasks=1, **options)
+    assert mulligan.repair(tmp_path, method="ur", keep=2, **options).examples == 2
+    assert mulligan.audit(tmp_path, env=Tickets).violations == []

@@ -124,7 +124,7 @@ def _(result: Shown) -> Parts:
 
 def _episode(shown: Reviewed, start: int) -> Iterator[str]:
     episode, review = shown.episode, shown.review
-    fate = f"; {review.rejection or f'an example ({review.scope})'}" if review else ""
+    fate = f"; {review.rejection or f'accepted ({review.scope})'}" if review else ""
     verdict = f"{episode.verdict.outcome} ({episode.verdict.stop_reason}){fate} {episode.verdict.error}"
     yield f"{episode.id[:8]} {episode.method}, task {episode.task.id}: {verdict}"
     if episode.guidance:
@@ -196,7 +196,9 @@ def _(result: RunStats) -> Parts:
 
 @_parts.register
 def _(result: Audit) -> Parts:
-    replay = f"replayed {result.replayed} examples" if result.replayed else "replayed none (that needs --env)"
+    replay = (
+        f"replayed {result.replayed} examples" if result.replayed else "replayed none (--env replays every example)"
+    )
     yield f"Checked {result.episodes} episodes, and {replay}: {len(result.violations)} violations."
     yield from first_lines(f"{v.guarantee}: episode {v.episode}: {v.detail}" for v in result.violations)
 

@@ -38,6 +38,10 @@ class Observation:
     def failure(cls, error: Failure, reason: str, fault: FaultKind | None = None) -> "Observation":
         return cls(f"Error: {reason}", error, fault)
 
+    @classmethod
+    def no_such_tool(cls, call: ToolCall) -> "Observation":
+        return cls.failure("invalid", f"there is no tool named {call.name!r}")
+
 
 @dataclass(frozen=True)
 class Feedback:
@@ -86,8 +90,12 @@ class Environment(TaskSource):
     async def score(self, answer: str, transcript: Transcript) -> float:
         """From 0 to 1."""
 
+    def reject(self, call: ToolCall) -> Observation | None:
+        """The answer to a call that does not fit any tool's schema. Such a call is not run, and meets no fault."""
+        return None
+
     async def call(self, call: ToolCall) -> Observation:
-        return Observation.failure("invalid", f"there is no tool named {call.name!r}")
+        return Observation.no_such_tool(call)
 
     async def hear(self, text: str) -> Observation | None:
         """React to a turn without calls. None hands the words to the user, or takes them as the final answer."""

@@ -84,7 +84,7 @@ class Episode(Origin):
     recorded: bool = False
     """It was imported, and no environment has reproduced it."""
     reference: tuple[ToolCall, ...] = ()
-    """The right calls, where an imported log gives them."""
+    """The right calls, where an imported log gives them, or where they decide if a refused call gets loss."""
     source: str = ""
     """The file and line that it was imported from."""
     omission: Omission | None = None

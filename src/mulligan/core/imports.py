@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from mulligan.core.errors import MulliganError, describe
@@ -46,11 +46,23 @@ def _make_importable(folder: Path) -> None:
 
 def source_digest(thing: Any) -> str:
     """Of the file that holds a class or function, or in a notebook of its compiled code."""
-    if file := getattr(sys.modules.get(thing.__module__), "__file__", None):
-        return digest(Path(file).read_bytes().hex())
-    codes = [member.__code__ for member in (thing, *vars(thing).values()) if inspect.isfunction(member)]
-    constants = [repr(value) for code in codes for value in code.co_consts if isinstance(value, str | int | float)]
-    return digest(thing.__doc__, constants, [(code.co_code.hex(), code.co_names) for code in codes])
+    file = Path(getattr(sys.modules.get(thing.__module__), "__file__", None) or "")
+    if file.is_file():
+        return digest(file.read_bytes().hex())
+    members = [thing] if inspect.isfunction(thing) else [v for k, v in vars(thing).items() if not k.startswith("_abc")]
+    return digest([_compiled(member) for member in members])
+
+
+def _compiled(value: object) -> object:
+    """Code and plain constants, in a form without addresses."""
+    value = getattr(getattr(value, "__func__", value), "__code__", value)
+    if isinstance(value, CodeType):
+        return [value.co_code.hex(), value.co_names, _compiled(value.co_consts)]
+    if isinstance(value, tuple | list | dict):
+        return [_compiled(item) for item in (value.items() if isinstance(value, dict) else value)]
+    if isinstance(value, frozenset | set):
+        return sorted(map(repr, value))
+    return repr(value) if isinstance(value, str | int | float) else type(value).__name__
 
 
 @contextmanager

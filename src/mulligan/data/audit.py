@@ -7,7 +7,7 @@ from mulligan.core.episode import Episode, Review
 from mulligan.core.errors import EnvError
 from mulligan.core.record import Record, as_text
 from mulligan.core.tree import Path, opening_of
-from mulligan.data.review import review_log
+from mulligan.data.review import is_repair, review_log
 from mulligan.rollout.branching import Runner
 from mulligan.store import Store
 
@@ -45,7 +45,7 @@ def audit_log(store: Store, episode: Episode, review: Review | None, held_out: C
     if not is_example(episode, review):
         return
     if episode.task.fingerprint in held_out:
-        yield broken("held_out", f"it is an example of test task {episode.task.id}")
+        yield broken("held_out", f"it is an example of held-out task {episode.task.id}")
     if episode.parent and not _descends(episode, store.episode(episode.parent)):
         yield broken("executed", "it does not branch from its parent episode, under the same faults")
     fresh = review_log(episode, hidden=as_text(episode.task.data))
@@ -60,7 +60,9 @@ async def audit_by_replay(runner: Runner, episode: Episode) -> list[Violation]:
     try:
         await runner.replay(episode)
         fresh = review_log(episode, (await runner.brief(episode.task)).hidden)
-        if episode.parent and await runner.passes_idle(episode.task, episode.faults, episode.path[: episode.branch]):
+        if is_repair(episode) and await runner.passes_idle(
+            episode.task, episode.faults, episode.path[: episode.branch]
+        ):
             return [Violation(guarantee="verified", episode=episode.id, detail="doing nothing passes as well")]
     except EnvError as error:
         return [Violation(guarantee="executed", episode=episode.id, detail=str(error))]

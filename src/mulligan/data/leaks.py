@@ -9,7 +9,9 @@ from mulligan.core.tree import Event, Path
 from mulligan.core.values import names_in
 
 QUOTE_LENGTH = 6
-_WORD = re.compile(r"\w+")
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # in Japanese and Chinese, each character counts as a word
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+_QUANTITY = re.compile(r"(\d+)[a-z]{1,3}")
 _MENTION = re.compile(
     r"\b(?:the|this|that|your|my|a) (?:\w+ )?(hint|guidance|skill|reflection|lesson)s?\b"
     r"|\b(?:the|this|that) (advice|tip)\b|\bas (instructed|advised|hinted)\b"
@@ -50,20 +52,23 @@ def _check(event: Event, before: Path, guidance: str, names: set[str], hidden: s
     hidden_words = set(_WORD.findall(hidden))
     arguments = {_flat(value) for call in event.message.tool_calls for value in call.arguments.values()}
     for word in sorted(unseen):
-        is_value = _is_identifier(word) or word.isdigit() or word in arguments | names or f'"{word}"' in hidden
-        if word in guidance_words and is_value:
+        if (quantity := _QUANTITY.fullmatch(word)) and quantity[1] in visible_words:
+            continue
+        is_plain_value = word.isdigit() or re.search(rf'"{re.escape(word)}"(?!:)', hidden)
+        if word in guidance_words and (is_plain_value or _is_identifier(word) or word in arguments | names):
             return Leak("value_from_guidance", f"holds {word!r}, which only the guidance showed")
-        if word in hidden_words and (_is_identifier(word) or (word.isdigit() and not _could_compute(event, before))):
+        if word in hidden_words and (_is_identifier(word) or (is_plain_value and not _could_work_out(event, before))):
             return Leak("value_from_hidden_state", f"holds {word!r}, which nothing visible showed")
     return None
 
 
-def _could_compute(event: Event, before: Path) -> bool:
-    """An agent may work a number out, such as a total, once it has a result or other numbers to work from."""
-    return event.message.role == "assistant" and any(
+def _could_work_out(event: Event, before: Path) -> bool:
+    """An agent may reach a total or a yes by itself once it has a result or figures, or if it has no tool to ask."""
+    has_material = any(
         (seen.kind == "result" and not seen.error) or (seen.author == "user" and re.search(r"\b\d+\b", _text(seen)))
         for seen in before
     )
+    return event.message.role == "assistant" and (has_material or not before[0].tools)
 
 
 def _is_identifier(word: str) -> bool:

@@ -2,6 +2,7 @@
 
 from mulligan.core.episode import FINISHED, Episode, Review, Scope
 from mulligan.core.errors import EnvError, ReplayError
+from mulligan.core.tree import executed_calls
 from mulligan.data.leaks import find_leak
 from mulligan.data.mistakes import find_mistakes
 from mulligan.rollout.branching import Runner
@@ -29,7 +30,7 @@ def review_log(episode: Episode, hidden: str) -> Review:
 async def review(episode: Episode, hidden: str, runner: Runner) -> Review:
     """A repair must also have been needed, and must replay from a fresh environment."""
     decision = review_log(episode, hidden)
-    if decision.rejection or not episode.parent:
+    if decision.rejection or not is_repair(episode):
         return decision
     try:
         if await runner.passes_idle(episode.task, episode.faults, episode.path[: episode.branch]):
@@ -40,10 +41,28 @@ async def review(episode: Episode, hidden: str, runner: Runner) -> Review:
     return Review(trained=decision.trained, scope="replayed")
 
 
+def is_repair(episode: Episode) -> bool:
+    """It branched from a failure, or went on from a planted mistake."""
+    return bool(episode.parent) or episode.keeps_mistake
+
+
 def trainable_turns(episode: Episode) -> tuple[int, ...]:
     """The assistant's turns after the branch point, without those that the rules show to be the policy's mistakes."""
     mistakes = [] if episode.method == "demonstration" else find_mistakes(episode.path)
-    return tuple(sorted(set(_continuation(episode)) - {mistake.message_index for mistake in mistakes}))
+    masked = {mistake.message_index for mistake in mistakes} - _rightly_refused(episode)
+    return tuple(sorted(set(_continuation(episode)) - masked))
+
+
+def _rightly_refused(episode: Episode) -> set[int]:
+    """Where a refusal is what the task had to find out: the reference makes the call too, and it never works."""
+    calls, turns = list(executed_calls(episode.path)) if episode.reference else [], set()
+    for wanted in episode.reference:
+        tries = [call for call in calls if call.call.same_as(wanted) and not call.fault]
+        if tries and all(call.error == "refused" for call in tries):
+            turns |= (
+                {tries[0].message_index} if len(episode.path[tries[0].message_index].message.tool_calls) == 1 else set()
+            )
+    return turns
 
 
 def _continuation(episode: Episode) -> list[int]:

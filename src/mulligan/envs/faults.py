@@ -46,6 +46,8 @@ class FaultInjector:
         self.counts: Counter[str] = Counter()
 
     async def call(self, call: ToolCall) -> Observation:
+        if rejection := self._environment.reject(call):
+            return rejection
         fault = next((fault for fault in self._schedule if fault.hits(call.name, self.counts[call.name])), None)
         self.counts[call.name] += 1
         if fault is None:

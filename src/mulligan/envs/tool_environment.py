@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from mulligan.core.environment import Environment, Feedback, Observation, Opening, Step, TaskSource
-from mulligan.core.errors import MulliganError, ToolError
+from mulligan.core.errors import EnvError, MulliganError, ToolError, describe
 from mulligan.core.faults import Fault
 from mulligan.core.messages import ToolCall
 from mulligan.core.record import as_text
@@ -49,19 +49,22 @@ class ToolAdapter(Environment):
         system = await self._hook("system_prompt", default=_docstring(self._class))
         return Opening(system, self.task.prompt, tuple(tool.spec for tool in self._tools.values()))
 
-    async def call(self, call: ToolCall) -> Observation:
+    def reject(self, call: ToolCall) -> Observation | None:
         if call.name not in self._tools:
-            return await super().call(call)
-        tool = self._tools[call.name]
+            return Observation.no_such_tool(call)
         try:
-            arguments = tool.arguments.validate_python(copy.deepcopy(call.arguments))  # the log must stay as it is
+            self._arguments(call)
         except ValidationError as error:
             problems = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors())
             return Observation.failure("invalid", f"invalid_arguments: {'; '.join(problems)}")
+        return None
+
+    async def call(self, call: ToolCall) -> Observation:
         try:
-            return Observation(as_text(await self._run(partial(tool.run, self._instance, **arguments))))
+            result = await self._run(partial(self._tools[call.name].run, self._instance, **self._arguments(call)))
         except ToolError as error:
             return Observation.failure("refused", as_text(str(error)))
+        return Observation(as_text(result))
 
     async def score(self, answer: str, transcript: Transcript) -> float:
         wants_transcript = len(inspect.signature(self._class.verify).parameters) > 2  # type: ignore[attr-defined]
@@ -113,6 +116,11 @@ class ToolAdapter(Environment):
         faults: Sequence[Fault] | None = await self._hook("faults")
         return faults
 
+    def _arguments(self, call: ToolCall) -> dict[str, Any]:
+        return self._tools[call.name].arguments.validate_python(
+            copy.deepcopy(call.arguments)
+        )  # the log must not change
+
     def _has(self, hook: str) -> bool:
         return hook not in self._tools and callable(getattr(self._class, hook, None))
 
@@ -120,8 +128,15 @@ class ToolAdapter(Environment):
         return await self._run(getattr(self._class, name), self._instance, *arguments) if self._has(name) else default
 
     async def _run(self, function: Callable[..., Any], *arguments: object) -> Any:
-        result = await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
+        result = await asyncio.get_running_loop().run_in_executor(self._thread, _guarded, function, *arguments)
         return await result if inspect.isawaitable(result) else result
+
+
+def _guarded(function: Callable[..., Any], *arguments: object) -> Any:
+    try:
+        return function(*arguments)
+    except (StopIteration, SystemExit) as error:  # one would hang its future, and the other end the command
+        raise EnvError(describe(error)) from error
 
 
 def _docstring(cls: type) -> str:

@@ -24,7 +24,9 @@ async def build_history(runner: Runner, task: Task, briefing: Briefing, failure:
         return own
     async with runner.restored(task, (), ()) as session:
         await Conversation(session, task, seed).follow(planted.steps)
-    return None if session.ended else History(kind=planted.kind, damaging=_last_wrote(session.path), path=session.path)
+    if session.ended or await runner.passes_idle(task, (), session.path):  # it did no harm, so nothing is to recover
+        return own
+    return History(kind=planted.kind, damaging=_last_wrote(session.path), path=session.path)
 
 
 def _own_mistake(failure: Episode, reference: Reference) -> History | None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from mulligan.core.episode import Episode, Outcome
@@ -34,6 +34,8 @@ class Sheet:
     """One model's episodes, by suite and task fingerprint."""
 
     episodes: dict[Suite, dict[str, Episode]]
+    unfrozen: set[str] = field(default_factory=set)
+    """Tasks whose erroneous history an outage or a crash has kept from being made. They count as unscored."""
 
     def score(self, suite: Suite) -> SuiteScore:
         by_family: defaultdict[str, list[Outcome]] = defaultdict(list)
@@ -43,8 +45,9 @@ class Sheet:
             by_family[episode.task.family].append(episode.verdict.outcome)
             if episode.variant:
                 by_kind[episode.variant].append(episode.verdict.outcome)
+        missing: list[Outcome] = ["unscored"] * len(self.unfrozen) if suite == "recovery" else []
         return SuiteScore(
-            **dict(Rate.of([episode.verdict.outcome for episode in episodes])),
+            **dict(Rate.of([episode.verdict.outcome for episode in episodes] + missing)),
             by_family={family: Rate.of(by_family[family]) for family in sorted(by_family)},
             by_kind={kind: Rate.of(by_kind[kind]) for kind in sorted(by_kind)},
             faults_fired=sum(any(event.fault for event in episode.path) for episode in episodes),
@@ -94,4 +97,5 @@ async def run_suites(job: Job, tasks: Sequence[Task], split: Split) -> Sheet:
     await job.for_each("eval", [(suite, task) for suite in SUITES if suite != "recovery" for task in tasks], play)
     await for_each("freeze", [task for task in tasks if task.fingerprint not in histories], freeze, job.concurrency)
     await job.for_each("eval recovery", [("recovery", task) for task in tasks if histories.get(task.fingerprint)], play)
+    sheet.unfrozen.update(task.fingerprint for task in tasks if task.fingerprint not in histories)
     return sheet

@@ -1,5 +1,6 @@
 """First attempts by the policy, and demonstrations by the reference solution."""
 
+import logging
 import random
 from collections.abc import Sequence
 
@@ -10,11 +11,15 @@ from mulligan.methods.job import Job
 from mulligan.methods.planting import plant_mistake
 from mulligan.rollout.branching import Branch
 
+log = logging.getLogger(__name__)
+
 
 async def collect(job: Job, tasks: Sequence[Task], *, samples: int, faults: float, mistakes: float) -> None:
     """`faults` and `mistakes` are the shares of episodes that meet a fault, or start from a planted mistake."""
+    unplanted = 0
 
     async def attempt(item: tuple[Task, int]) -> None:
+        nonlocal unplanted
         task, sample = item
         origin = job.origin("collect", task, "train", sample)
         if job.stored(origin) or not (briefing := await job.brief(origin)):
@@ -26,10 +31,13 @@ async def collect(job: Job, tasks: Sequence[Task], *, samples: int, faults: floa
             planted = origin.model_copy(update={"variant": mistake.kind, "keeps_mistake": True})
             branch = Branch(planted, context=mistake.steps)
         else:
+            unplanted += draw < faults + mistakes
             branch = Branch(origin)
         await job.run(branch, briefing)
 
     await job.for_each("collect", [(task, sample) for task in tasks for sample in range(samples)], attempt)
+    if unplanted:
+        log.warning("%d episodes got no planted mistake, since their tasks have no reference() with calls.", unplanted)
 
 
 async def demonstrate(job: Job, tasks: Sequence[Task]) -> None:

@@ -55,6 +55,8 @@ class Job:
     async def run(self, branch: Branch, briefing: Briefing) -> Episode:
         """Run a branch, review it if it may become an example, and store both."""
         episode = await self.runner.run(branch, self.agent)
+        if episode.passed and any(event.error == "refused" for event in episode.path):
+            episode = episode.model_copy(update={"reference": tuple(briefing.reference_calls)})
         decision = await review(episode, briefing.hidden, self.runner) if episode.split == "train" else None
         if decision and branch.least_score is not None:
             decision = _held_to(branch.least_score, episode, decision)

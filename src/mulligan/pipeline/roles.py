@@ -33,7 +33,9 @@ class Role:
     def name(self) -> str:
         if isinstance(self.model, str | Path):
             return str(self.model)
-        return str(getattr(self.model, "name", type(self.model).__name__))
+        if not isinstance(name := getattr(self.model, "name", None), str):
+            raise MulliganError("a run knows a model by its name; give the object a `name` that changes when it does")
+        return name
 
     @property
     def identity(self) -> str:

@@ -80,6 +80,7 @@ async def _reconcile(session: Session, live: Event, logged: Event, index: int) -
             return live
         for spelling in _spellings(was, failed=bool(live.error)):
             if spelling == now or await _normalize_alike(session, spelling, now):
+                session.aliases.learn(spelling, session.aliases.to_live(now))
                 return live.model_copy(update={"message": live.message.model_copy(update={"content": spelling})})
     raise ReplayError(f"message {index} was {was[:200]!r}, but replay gave {now[:200]!r}")
 

@@ -1,22 +1,27 @@
 """A live environment together with the path that led to its state."""
 
 import json
-from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Iterator, Set
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
-
-from pydantic_core import to_jsonable_python
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
+from uuid import UUID
 
 from mulligan.core.environment import Environment, Observation, Step
 from mulligan.core.episode import FINISHED, StopReason, Verdict
 from mulligan.core.errors import EnvError, MulliganError, ReplayError, describe
 from mulligan.core.faults import Schedule
 from mulligan.core.messages import Message, ToolCall, call_id
+from mulligan.core.record import storable
 from mulligan.core.tasks import Task
 from mulligan.core.tree import Author, Event, Path, Transcript, opening_of
 from mulligan.envs.faults import FaultInjector
 from mulligan.envs.loading import EnvironmentFactory
+from mulligan.rollout.aliases import Aliases
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Snapshot:
     state: object
     call_counts: Counter[str]
     ended: bool
+    aliases: dict[str, str]
 
 
 @contextmanager
@@ -64,6 +70,7 @@ class Session:
         self.environment = environment
         self.path = path
         self.ended = False
+        self.aliases = Aliases()
         self._factory = factory
         self._tools = FaultInjector(environment, faults)
 
@@ -82,10 +89,11 @@ class Session:
         self.show(Event(kind="action", author=author, message=message.model_copy(update={"tool_calls": calls})))
         with environment_code():
             for call in calls:
-                self._observe(await self._tools.call(call), call)
+                live = call.model_copy(update={"arguments": self.aliases.to_live(call.arguments)})
+                self._observe(await self._tools.call(live), call)
             if message.malformed:
                 self._observe(Observation.failure("invalid", f"malformed_call: {message.malformed}"))
-            elif not calls and (observation := await self.environment.hear(message.content)):
+            elif not calls and (observation := await self.environment.hear(self.aliases.to_live(message.content))):
                 self._observe(observation)
 
     async def play(self, step: Step) -> None:
@@ -111,6 +119,8 @@ class Session:
             if live is None or not await self._reproduces(live, logged):
                 now = "nothing" if live is None else "other tools" if live.tools != logged.tools else _brief(live)
                 raise ReplayError(f"message {index} was {_brief(logged)}, but replay gave {now}")
+            if live != logged:
+                self.aliases.learn(logged.message.content, self.aliases.to_live(live.message.content))
         if len(self.path) > len(log):
             raise ReplayError(f"replay gave {_brief(self.path[len(log)])} after the last logged message")
         self.path = log
@@ -120,7 +130,7 @@ class Session:
         spoken = (event.message.content for event in reversed(self.path) if event.kind == "action")
         answer = next(spoken, "") if stop_reason in FINISHED else ""
         with environment_code():
-            score = await self.environment.score(answer, Transcript.of(self.path))
+            score = await self.environment.score(self.aliases.to_live(answer), Transcript.of(self.path))
             if not hasattr(score, "__float__") or not 0 <= float(score) <= 1:
                 raise EnvError(f"the verifier returned {score!r}; it must return a bool or a score from 0 to 1")
         return Verdict(
@@ -136,22 +146,26 @@ class Session:
         with environment_code():
             state = await self.environment.state()
         try:
-            return json.dumps(to_jsonable_python(state, bytes_mode="hex", fallback=_attributes), ensure_ascii=False)
-        except ValueError:  # circular
+            return storable(json.dumps(state, default=_as_plain_data, skipkeys=True, ensure_ascii=False))
+        except (ValueError, RecursionError):  # circular
             return ""
 
     async def snapshot(self) -> Snapshot | None:
         with environment_code():
             state = await self.environment.snapshot()
-        return None if state is None else Snapshot(self.path, state, self._tools.counts.copy(), self.ended)
+        if state is None:
+            return None
+        return Snapshot(self.path, state, self._tools.counts.copy(), self.ended, self.aliases.live.copy())
 
     async def restore(self, snapshot: Snapshot) -> None:
         with environment_code():
             await self.environment.restore(snapshot.state)
         self.path, self._tools.counts, self.ended = snapshot.path, snapshot.call_counts.copy(), snapshot.ended
+        self.aliases = Aliases(snapshot.aliases.copy())
 
     def _observe(self, seen: Observation, call: ToolCall | None = None) -> None:
-        message = Message(role="tool" if call else "user", content=seen.text, tool_call_id=call.id if call else "")
+        text = self.aliases.to_logged(seen.text)
+        message = Message(role="tool" if call else "user", content=text, tool_call_id=call.id if call else "")
         self.show(Event(kind="result", author="environment", message=message, error=seen.error, fault=seen.fault))
         self.ended |= seen.ends_episode
 
@@ -172,5 +186,12 @@ def _brief(event: Event) -> str:
     return repr(text if len(text) <= 200 else text[:200] + "…")
 
 
-def _attributes(value: object) -> object:
-    return getattr(value, "__dict__", type(value).__name__)
+def _as_plain_data(value: object) -> object:
+    """Looks without touching: an iterator in the state must not be drained."""
+    if isinstance(value, Set):
+        return sorted(map(repr, value))
+    if isinstance(value, deque):
+        return list(value)
+    if isinstance(value, date | Decimal | Enum | UUID | PurePath | bytes):
+        return str(value)
+    return getattr(value, "__dict__", type(value).__name__) if not callable(value) else type(value).__name__

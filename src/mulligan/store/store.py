@@ -127,7 +127,7 @@ class Store:
         )
 
     def held_out_tasks(self) -> set[str]:
-        return {task for (task,) in self._db.execute("SELECT task FROM episodes WHERE split = 'test'")}
+        return {task for (task,) in self._db.execute("SELECT task FROM episodes WHERE split != 'train'")}
 
     def is_intact(self, episode: Episode) -> bool:
         """Whether the episode's task and events still hash to the ids that they were stored under."""
@@ -178,9 +178,10 @@ class Store:
         return Review.model_validate_json(row[0]) if row else None
 
     def candidates(self) -> Iterator[Candidate]:
+        """Among duplicates the first is the example, so a method comes before its control."""
         rows = self._db.execute(
             "SELECT c.id, job, task, method, family, content, body FROM candidates c JOIN jobs j ON j.id = job"
-            " ORDER BY j.rowid, method DESC, task, c.id"
+            " ORDER BY j.rowid, method GLOB 'retry*', method DESC, task, c.id"
         )
         for id, job, task, method, family, content, body in rows:
             yield Candidate(id, job, task, method, family, content, Review.model_validate_json(body))

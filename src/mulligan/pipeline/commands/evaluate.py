@@ -42,7 +42,7 @@ async def evaluate_round(run: Path, runner: Runner, options: EvalOptions) -> Eva
     roles = [actor(options, run)]
     if options.baseline is not None:  # first, so that the erroneous histories hold its mistakes
         roles.insert(0, beside(roles[0], options.baseline, options.baseline_base_url, options.baseline_api_key_env))
-    if len(roles) == 2 and roles[0].identity == roles[1].identity and roles[0].base_url != roles[1].base_url:
+    if len(roles) == 2 and roles[0].identity == roles[1].identity and _differ(*roles):
         raise MulliganError(f"both models are called {roles[0].name}, and a run knows a model by name; rename one")
     seen = {task for role in roles if role.is_embedded and (line := read_lineage(role.name)) for task in line.tasks}
     in_split = runner.factory.tasks(options.split, options.dev_share)
@@ -67,6 +67,10 @@ async def evaluate_round(run: Path, runner: Runner, options: EvalOptions) -> Eva
         baseline=baseline[0] if baseline else None,
         change={suite: change for suite, change in changes.items() if change},
     )
+
+
+def _differ(one: Role, other: Role) -> bool:
+    return one.base_url != other.base_url or (not one.is_embedded and one.model != other.model)
 
 
 def _scores(role: Role, sheet: Sheet) -> Scores:

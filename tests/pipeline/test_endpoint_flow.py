@@ -1,4 +1,4 @@
-"""The design's Shop, unchanged, through the real command against a served model."""
+"""The manual's Shop, unchanged, through the real command against a served model."""
 
 import json
 import re

@@ -1,5 +1,7 @@
 """The thread that runs the model, so that no event loop waits for it and any event loop can use it."""
 
+import ctypes
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +13,7 @@ from mulligan.core.errors import ModelError
 from mulligan.models.engine.job import Job, Runner
 from mulligan.models.engine.sampling import sample
 
+_OMP_PAUSE_SOFT = 1
 _IDLE_SECONDS = 0.5  # then the thread ends, since a second pool of OpenMP threads slows a trainer even while it sleeps
 
 
@@ -34,6 +37,7 @@ class Worker:
             self._inbox.put(job)
             self._lifecycle.notify()
             if self._thread is None:
+                _release_openmp_threads()
                 self._thread = threading.Thread(target=self._run, name="mulligan-engine", daemon=True)
                 self._thread.start()
 
@@ -91,6 +95,15 @@ class Worker:
         self._runner = self._new_runner()  # a pass that crashed leaves slots half written
         while self._jobs:
             self._jobs.pop().outcome.set_exception(error)
+
+
+def _release_openmp_threads() -> None:
+    """End the calling thread's pool, which torch starts again when it needs it.
+
+    With more threads than cores, idle ones included, GNU OpenMP sleeps between kernels. That is far slower.
+    """
+    if sys.platform == "linux" and (pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)):
+        pause(_OMP_PAUSE_SOFT)
 
 
 @contextmanager

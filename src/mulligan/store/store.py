@@ -20,6 +20,8 @@ from mulligan.store.nodes import Tree
 
 _EPISODES_PER_COMMIT = 1000
 _SHORTEST_ID = 4
+# Sampled episodes arrive in any order, so they are sorted. Imports stay as stored, which reads a large run in sequence.
+_ORDER = "CASE e.method WHEN 'import' THEN e.rowid END, e.task, e.id"
 _EPISODES = "SELECT e.body, t.body, e.leaf FROM episodes e JOIN tasks t ON t.fingerprint = e.task"
 
 
@@ -106,11 +108,11 @@ class Store:
         return [branch for (branch,) in rows]
 
     def episode_ids(self, **columns: str | int | None) -> list[str]:
-        """Filters are columns of `episodes`, and None matches anything. The order never depends on timing."""
+        """Filters are columns of `episodes`, and None matches anything."""
         filters = {column: value for column, value in columns.items() if value is not None}
         where = " AND ".join(["e.job = j.id", *(f"e.{column} = :{column}" for column in filters)])
         rows = self._db.execute(
-            f"SELECT e.id FROM episodes e, jobs j WHERE {where} ORDER BY j.rowid, e.task, e.id", filters
+            f"SELECT e.id FROM episodes e, jobs j WHERE {where} ORDER BY j.rowid, {_ORDER}", filters
         )
         return [id for (id,) in rows]
 
@@ -180,8 +182,8 @@ class Store:
     def candidates(self) -> Iterator[Candidate]:
         """Among duplicates the first is the example, so a method comes before its control."""
         rows = self._db.execute(
-            "SELECT c.id, job, task, method, family, content, body FROM candidates c JOIN jobs j ON j.id = job"
-            " ORDER BY j.rowid, method GLOB 'retry*', method DESC, task, c.id"
+            "SELECT e.id, job, task, method, family, content, body FROM candidates e JOIN jobs j ON j.id = job"
+            f" ORDER BY j.rowid, method GLOB 'retry*', method DESC, {_ORDER}"
         )
         for id, job, task, method, family, content, body in rows:
             yield Candidate(id, job, task, method, family, content, Review.model_validate_json(body))

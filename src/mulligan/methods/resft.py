@@ -75,6 +75,11 @@ def _stop_at(path: Path, index: int) -> tuple[Path, Path]:
     moved_a_game = not turn.message.tool_calls and any(not result.error for result in path[index + 1 : end])
     if not (wrote or moved_a_game):
         return path[:end], ()
+    return path[:index], interrupted(turn)
+
+
+def interrupted(turn: Event) -> Path:
+    """The turn as one that never ran. Chat formats need an answer to each of its calls."""
     stubs = (Message(role="tool", content=NOT_RUN, tool_call_id=call.id) for call in turn.message.tool_calls)
-    interrupted = turn.model_copy(update={"kind": "interrupted"})
-    return path[:index], (interrupted, *(Event(kind="note", author="script", message=stub) for stub in stubs))
+    notes = (Event(kind="note", author="script", message=stub) for stub in stubs)
+    return turn.model_copy(update={"kind": "interrupted"}), *notes

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel
 
+from mulligan.models.engine.architectures import rescales_positions
+
 # Tokens must meet only in attention, and know their place only from `position_ids`. A config cannot show that, so
 # these are listed by name, and the tests compare each with plain transformers. Any other model is trained row by row.
 PACKABLE_MODEL_TYPES = frozenset(
@@ -24,16 +26,11 @@ PACKABLE_MODEL_TYPES = frozenset(
         "smollm3",
     }
 )
-# These change every token's rotation with the length of the longest row in the pass.
-LENGTH_DEPENDENT_ROPE = ("dynamic", "longrope")
 
 
 def can_pack(config: PreTrainedConfig) -> bool:
-    rope = getattr(config, "rope_parameters", None) or {}
-    ropes = [rope, *(by_layer for by_layer in rope.values() if isinstance(by_layer, dict))]
-    return config.model_type in PACKABLE_MODEL_TYPES and not any(
-        parameters.get("rope_type") in LENGTH_DEPENDENT_ROPE for parameters in ropes
-    )
+    """Rescaled positions would change every token's rotation with the length of the longest row in the pass."""
+    return config.model_type in PACKABLE_MODEL_TYPES and not rescales_positions(config)
 
 
 def head_logits(model: PreTrainedModel, hidden: Tensor) -> Tensor:

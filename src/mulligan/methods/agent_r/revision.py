@@ -12,7 +12,7 @@ from mulligan.methods.agent_r.critique import Cut
 from mulligan.methods.agent_r.pairs import Pair
 from mulligan.methods.agent_r.trajectory import Trajectory
 from mulligan.methods.attempt import Attempt
-from mulligan.methods.resft import NOT_RUN
+from mulligan.methods.resft import interrupted
 from mulligan.rollout.branching import Branch, Runner
 from mulligan.rollout.session import Snapshot
 
@@ -63,10 +63,7 @@ def cut_of(revision: Episode) -> Cut:
 def _until_cut(bad: Trajectory, step: int) -> tuple[Path, Sequence[Event]]:
     """The history to restore, and what must be shown after it before the agent can speak again."""
     if step == len(bad) - 1 and bad.episode.verdict.stop_reason == "ended":  # nothing can follow it once it has run
-        turn = bad.onward(step)[0]
-        stubs = (Message(role="tool", content=NOT_RUN, tool_call_id=call.id) for call in turn.message.tool_calls)
-        shown = [Event(kind="note", author="script", message=stub) for stub in stubs]
-        return bad.before(step), (turn.model_copy(update={"kind": "interrupted"}), *shown, note(GO_ON))
+        return bad.before(step), (*interrupted(bad.onward(step)[0]), note(GO_ON))
     history = bad.through(step)
     return history, (note(GO_ON),) if history[-1].message.role == "assistant" else ()
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from mulligan.core.episode import Episode
 from mulligan.core.messages import Message
 from mulligan.core.model import Request
-from mulligan.core.tree import Event, Path, messages_of, note
+from mulligan.core.tree import Event, Path, agent_view, note
 from mulligan.data.mistakes import find_mistakes
 from mulligan.methods.agent_r.critique import Cut
 from mulligan.methods.agent_r.pairs import Pair
@@ -41,9 +41,8 @@ async def revise(attempt: Attempt, pair: Pair, cut: Cut, snapshots: dict[str, Sn
     if turn.tool_calls and await _is_now_a_mistake(turn, branch, attempt.job.runner):
         # Neither that call nor a signal beside it would be trained, so the policy goes live at once.
         shown, agent = (*history, *context, *exchange), attempt.agent
-        live = await agent.model.complete(
-            Request(messages_of(shown), shown[0].tools, agent.sampling, branch.origin.seed)
-        )
+        seen = tuple(message for _, message in agent_view(shown))
+        live = await agent.model.complete(Request(seen, shown[0].tools, agent.sampling, branch.origin.seed))
         branch = replace(branch, spent=live.usage)
         if live.finish == "stop":
             turn, rest = live.message, []

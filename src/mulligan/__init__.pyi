@@ -25,6 +25,7 @@ from .pipeline.commands.evaluate import evaluate as evaluate
 from .pipeline.commands.export import export as export
 from .pipeline.commands.import_episodes import import_episodes as import_episodes
 from .pipeline.commands.init import init as init
+from .pipeline.commands.install import install as install
 from .pipeline.commands.label import label as label
 from .pipeline.commands.lessons import export_lessons as export_lessons
 from .pipeline.commands.lessons import list_lessons as list_lessons

@@ -1,21 +1,22 @@
-"""The commands. Each calls the Python function of its name, and shows the result."""
+"""The commands."""
 
 import logging
 import os
 import sys
-from contextlib import redirect_stdout
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import App, CycloptsError, Parameter
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 import mulligan
-from mulligan.cli import lessons
+from mulligan.cli import bench, lessons
+from mulligan.cli.calling import Flat, Json, Run, do, keywords_of
 from mulligan.cli.text import printable
 from mulligan.core.errors import MulliganError
 from mulligan.pipeline import options
+from mulligan.pipeline.train_options import TrainOptions
 
 app = App(
     name="mulligan",
@@ -24,22 +25,25 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-Run = Annotated[Path, Parameter(help="The run's folder.")]
-Json = Annotated[bool, Parameter(help="Print the result as JSON.")]
-Flat = Parameter(name="*")
 _order = count()
 
 
 @app.command(sort_key=next(_order))
 def demo(*, out: Path = Path("runs/demo"), seed: int = 0, json: Json = False) -> None:
     """Run the whole loop on a small real model, and write OUT/results.json."""
-    _do("demo", json, out=out, seed=seed)
+    do("demo", json, out=out, seed=seed)
 
 
 @app.command(sort_key=next(_order))
 def init(folder: Path = Path(), /, *, json: Json = False) -> None:
     """Write a working environment and a mulligan.toml to edit."""
-    _do("init", json, folder)
+    do("init", json, folder)
+
+
+@app.command(sort_key=next(_order))
+def install(*benchmarks: str, json: Json = False) -> None:
+    """Install the packages that public benchmarks need."""
+    do("install", json, *benchmarks)
 
 
 @app.command(sort_key=next(_order))
@@ -55,19 +59,19 @@ def check_env(env: str, /, *, tasks: int = 20, allow_external: bool = False, jso
     allow_external
         Let tools that change the world run.
     """
-    sys.exit(bool(_do("check_env", json, env, tasks=tasks, allow_external=allow_external).problems))
+    sys.exit(bool(do("check_env", json, env, tasks=tasks, allow_external=allow_external).problems))
 
 
 @app.command(sort_key=next(_order))
 def run(config: Path = Path("mulligan.toml"), /, *, json: Json = False) -> None:
     """Run every stage, for as many rounds as the config says."""
-    _do("run", json, config)
+    do("run", json, config)
 
 
 @app.command(sort_key=next(_order))
 def collect(run: Run, /, *, given: Annotated[options.CollectOptions | None, Flat] = None, json: Json = False) -> None:
     """Run the agent on train tasks, and store every episode."""
-    _do("collect", json, run, **_keywords(given))
+    do("collect", json, run, **keywords_of(given))
 
 
 @app.command(name="import", sort_key=next(_order))
@@ -75,76 +79,77 @@ def import_episodes(
     run: Run, /, *files: Path, given: Annotated[options.ImportOptions | None, Flat] = None, json: Json = False
 ) -> None:
     """Store the episodes in your agent's logs. With --env, replay them."""
-    _do("import_episodes", json, run, *files, **_keywords(given))
+    do("import_episodes", json, run, *files, **keywords_of(given))
 
 
 @app.command(sort_key=next(_order))
 def diagnose(run: Run, /, *, given: Annotated[options.DiagnoseOptions | None, Flat] = None, json: Json = False) -> None:
     """Find each failure's first wrong turn and its cause, and group them by pattern."""
-    _do("diagnose", json, run, **_keywords(given))
+    do("diagnose", json, run, **keywords_of(given))
 
 
 @app.command(sort_key=next(_order))
 def label(run: Run, file: Path, /, *, json: Json = False) -> None:
     """Load a person's outcomes, wrong turns and vetoes from CSV or JSON Lines."""
-    _do("label", json, run, file)
+    do("label", json, run, file)
 
 
 @app.command(sort_key=next(_order))
 def skills(run: Run, /, *, given: Annotated[options.SkillsOptions | None, Flat] = None, json: Json = False) -> None:
     """Mine skills from failures and successes, and measure their lift."""
-    _do("skills", json, run, **_keywords(given))
+    do("skills", json, run, **keywords_of(given))
 
 
 @app.command(sort_key=next(_order))
 def repair(run: Run, /, *, given: Annotated[options.RepairOptions | None, Flat] = None, json: Json = False) -> None:
     """Branch from each failure, and keep the verified repairs."""
-    _do("repair", json, run, **_keywords(given))
+    do("repair", json, run, **keywords_of(given))
 
 
 @app.command(sort_key=next(_order))
 def reflect(run: Run, /, *, given: Annotated[options.ReflectOptions | None, Flat] = None, json: Json = False) -> None:
     """Run Reflexion on an environment's tasks, beside plain retries."""
-    _do("reflect", json, run, **_keywords(given))
+    do("reflect", json, run, **keywords_of(given))
 
 
 app.command(lessons.app)
+app.command(bench.app)
 
 
 @app.command(sort_key=next(_order))
 def audit(run: Run, /, *, given: Annotated[options.EnvOptions | None, Flat] = None, json: Json = False) -> None:
     """Check the guarantees, by replay too if given --env. Exits with 1 if one is broken."""
-    sys.exit(bool(_do("audit", json, run, **_keywords(given)).violations))
+    sys.exit(bool(do("audit", json, run, **keywords_of(given)).violations))
 
 
 @app.command(sort_key=next(_order))
 def stats(run: Run, /, *, json: Json = False) -> None:
     """Count episodes, causes, examples and rejections."""
-    _do("stats", json, run)
+    do("stats", json, run)
 
 
 @app.command(sort_key=next(_order))
 def show(run: Run, episode: str | None = None, /, *, json: Json = False) -> None:
     """Print an episode with its diagnosis and repairs. The default is the first failure."""
-    _do("show", json, run, episode)
+    do("show", json, run, episode)
 
 
 @app.command(sort_key=next(_order))
 def export(run: Run, /, *, given: Annotated[options.ExportOptions, Flat], json: Json = False) -> None:
     """Write the examples, or every episode, as JSON Lines."""
-    _do("export", json, run, **_keywords(given))
+    do("export", json, run, **keywords_of(given))
 
 
 @app.command(sort_key=next(_order))
-def train(run: Run, /, *, given: Annotated[options.TrainOptions | None, Flat] = None, json: Json = False) -> None:
+def train(run: Run, /, *, given: Annotated[TrainOptions | None, Flat] = None, json: Json = False) -> None:
     """Fine-tune a model on the examples."""
-    _do("train", json, run, **_keywords(given))
+    do("train", json, run, **keywords_of(given))
 
 
 @app.command(name="eval", sort_key=next(_order))
 def evaluate(run: Run, /, *, given: Annotated[options.EvalOptions | None, Flat] = None, json: Json = False) -> None:
     """Measure success and recovery on held-out tasks."""
-    _do("evaluate", json, run, **_keywords(given))
+    do("evaluate", json, run, **keywords_of(given))
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -160,22 +165,6 @@ def main(arguments: list[str] | None = None) -> None:
     except KeyboardInterrupt:
         print("mulligan: stopped; the same command resumes", file=sys.stderr)
         sys.exit(130)
-
-
-def _keywords(given: BaseModel | None) -> dict[str, Any]:
-    return {name: getattr(given, name) for name in given.model_fields_set} if given else {}
-
-
-def _do(function: str, as_json: bool, *arguments: object, **keywords: object) -> Any:
-    with redirect_stdout(sys.stderr):  # whatever an environment prints must not spoil the JSON
-        result = getattr(mulligan, function)(*arguments, **keywords)
-    if as_json:
-        print(result.model_dump_json(indent=2, ensure_ascii=True))
-    else:
-        from mulligan.cli.display import display
-
-        display(result)
-    return result
 
 
 def _explain(error: Exception) -> str:

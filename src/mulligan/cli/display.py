@@ -51,21 +51,21 @@ _LINEAGE = {
 
 def display(result: object) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
-    for part in _parts(result):
+    for part in parts(result):
         console.print(printable(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
 
 
 @singledispatch
-def _parts(result: object) -> Parts:
+def parts(result: object) -> Parts:
     yield str(result)
 
 
-@_parts.register
+@parts.register
 def _(result: Collected) -> Parts:
     yield outcome_line(result)
 
 
-@_parts.register
+@parts.register
 def _(result: Diagnosed) -> Parts:
     yield f"{result.failures} failures, {result.verified} with a verified diagnosis. {count_list(result.causes)}"
     if result.patterns:
@@ -81,7 +81,7 @@ def _(result: Diagnosed) -> Parts:
         )
 
 
-@_parts.register
+@parts.register
 def _(result: Imported) -> Parts:
     yield f"{outcome_line(result)} {result.new} are new to the run. Formats: {count_list(result.formats)}"
     if result.skipped:
@@ -91,13 +91,13 @@ def _(result: Imported) -> Parts:
         yield f"Replay: {count_list(result.replay)}"
 
 
-@_parts.register
+@parts.register
 def _(result: Labelled) -> Parts:
     changes = f"{result.outcomes_changed} change an outcome, {result.wrong_turns} name a wrong turn"
     yield f"Stored {result.labels} labels: {changes}, and {result.vetoes} are vetoes."
 
 
-@_parts.register
+@parts.register
 def _(result: Mined) -> Parts:
     def passes(lift: Lift | None) -> list[str]:
         return [f"{lift.with_skill}/{lift.failures}", f"{lift.without_skill}/{lift.failures}"] if lift else []
@@ -109,7 +109,7 @@ def _(result: Mined) -> Parts:
         yield f"Contrasts that gave none: {count_list(result.no_skill)}"
 
 
-@_parts.register
+@parts.register
 def _(result: Shown) -> Parts:
     yield from _episode(result, start=0)
     if found := result.diagnosis:
@@ -132,21 +132,21 @@ def _episode(shown: Reviewed, start: int) -> Iterator[str]:
     yield from dialogue(episode.path, start, trained=review.trained if review else ())
 
 
-@_parts.register
+@parts.register
 def _(result: Repaired) -> Parts:
     yield f"Repaired {result.repaired} of {result.failures} failures."
     if result.by_method:
         yield funnel_table("method", result.by_method)
 
 
-@_parts.register
+@parts.register
 def _(result: Exported) -> Parts:
     yield f"Wrote {result.examples} examples to {result.out}. {left_out(result)}"
     if beside := [file.name for file in result.files if file != result.out]:
         yield f"Beside it: {', '.join(beside)}"
 
 
-@_parts.register
+@parts.register
 def _(result: Reflected) -> Parts:
     arms = {"first trial": result.first_trial, "plain retries": result.retry, "Reflexion": result.reflexion}
     rows = (
@@ -165,7 +165,7 @@ def _(result: Reflected) -> Parts:
         yield f"Measured {len(result.lifts)} lessons, which `mulligan lessons list` shows."
 
 
-@_parts.register
+@parts.register
 def _(result: Trained) -> Parts:
     steps, losses = result.training["steps"], result.training["losses"]
     unit = "pairs" if result.objective == "dpo" else "examples"
@@ -175,7 +175,7 @@ def _(result: Trained) -> Parts:
     yield f"The loss went from {losses[0]:.3f} to {losses[-1]:.3f}. The checkpoint is {result.out}"
 
 
-@_parts.register
+@parts.register
 def _(result: RunStats) -> Parts:
     yield outcome_line(result)
     yield f"Stop reasons: {count_list(result.stop_reasons)}"
@@ -194,7 +194,7 @@ def _(result: RunStats) -> Parts:
         yield table_of(["Agent-R round", "revisions", "verified", "revision length", "loops a failure"], rows)
 
 
-@_parts.register
+@parts.register
 def _(result: Audit) -> Parts:
     replay = (
         f"replayed {result.replayed} examples" if result.replayed else "replayed none (--env replays every example)"
@@ -203,7 +203,7 @@ def _(result: Audit) -> Parts:
     yield from first_lines(f"{v.guarantee}: episode {v.episode}: {v.detail}" for v in result.violations)
 
 
-@_parts.register
+@parts.register
 def _(result: EnvReport) -> Parts:
     yield f"{result.environment} has {result.train_tasks} train and {result.test_tasks} test tasks."
     if result.with_reference < result.checked:
@@ -212,12 +212,12 @@ def _(result: EnvReport) -> Parts:
     yield from first_lines(f"{p.check}: {p.task and f'task {p.task}: '}{p.detail}" for p in result.problems)
 
 
-@_parts.register
+@parts.register
 def _(result: Scaffolded) -> Parts:
     yield f"Wrote {', '.join(map(str, result.files))}. Next: mulligan run {result.files[-1]}"
 
 
-@_parts.register
+@parts.register
 def _(result: Evaluation) -> Parts:
     models = [scores for scores in (result.baseline, result.model) if scores]
     rows = []
@@ -237,20 +237,20 @@ def _(result: Evaluation) -> Parts:
         yield f"{result.trained_on} tasks are left out, because a model was trained on them."
 
 
-@_parts.register
+@parts.register
 def _(result: RunResult) -> Parts:
     funnels: dict[str, Funnel] = {}
     for number, round in enumerate(result.rounds, 1):
         yield f"Round {number}: {outcome_line(round.collected)}"
         funnels |= {f"{number} {name}": f for repaired in round.repaired for name, f in repaired.by_method.items()}
     yield funnel_table("round, method", funnels)
-    yield from _parts(result.evaluation)
-    yield from _parts(result.exported)
+    yield from parts(result.evaluation)
+    yield from parts(result.exported)
     if trained := result.rounds[-1].trained:
         yield f"The checkpoint is {trained.out}"
 
 
-@_parts.register
+@parts.register
 def _(result: DemoResult) -> Parts:
     if sample := result.specimen:
         yield "\nOne repaired episode\n"
@@ -260,5 +260,5 @@ def _(result: DemoResult) -> Parts:
         yield f"\nTold in private {sample.guidance!r}, it did this, which passed and is trained on without the advice:"
         yield from dialogue(sample.repair, sample.branch)
         yield ""
-    yield from _parts(result.details)
+    yield from parts(result.details)
     yield f"Took {result.seconds / 60:.1f} minutes. The figures are in {result.details.run / 'results.json'}"

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from mulligan.core.faults import Fault, FaultKind
-from mulligan.core.messages import ToolCall, ToolSpec
+from mulligan.core.messages import Message, ToolCall, ToolSpec
 from mulligan.core.skills import Skill
 from mulligan.core.tasks import Task
 from mulligan.core.tree import Event, Failure, Transcript
 
-Step = ToolCall | str | Event
-"""One step of a script: a call, words from the agent, or an event that is only shown."""
+Step = ToolCall | str | Message | Event
+"""One step of a script: a call, words from the agent, a whole turn of the agent, or an event that is only shown."""
 
 
 def call(name: str, /, **arguments: object) -> ToolCall:

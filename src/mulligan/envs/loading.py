@@ -1,4 +1,4 @@
-"""From `--env` to an environment class, with its tasks sorted into splits."""
+"""An environment class, with its tasks sorted into splits."""
 
 import copy
 import inspect
@@ -8,25 +8,21 @@ from functools import cached_property
 from mulligan.core.environment import Environment, TaskSource
 from mulligan.core.episode import Episode
 from mulligan.core.errors import MulliganError
-from mulligan.core.imports import import_object, source_digest, users_code
+from mulligan.core.imports import source_digest, users_code
 from mulligan.core.record import derive_seed, digest
 from mulligan.core.tasks import Split, Task
+from mulligan.envs.names import find_environment
 from mulligan.envs.tool_environment import ToolAdapter, ToolEnvironment
 from mulligan.envs.tools import tools_of
 
 log = logging.getLogger(__name__)
-BUILT_IN = {
-    "warehouse": "mulligan.envs.warehouse:Warehouse",
-    "code": "mulligan.envs.code:Code",
-    "code:all": "mulligan.envs.code:AllHeldOut",
-}
 
 
 class EnvironmentFactory:
     """An environment class, ready to make one instance for each episode."""
 
     def __init__(self, env: str | type, *, allow_external: bool = False) -> None:
-        cls = _import_class(env) if isinstance(env, str) else env
+        cls = find_environment(env) if isinstance(env, str) else env
         if not (inspect.isclass(cls) and issubclass(cls, ToolEnvironment | Environment)):
             raise MulliganError(f"{env} is not an environment; derive it from mulligan.ToolEnvironment")
         missing = sorted(cls.__abstractmethods__)
@@ -107,15 +103,3 @@ class EnvironmentFactory:
         if repeats := len(tasks) - len(distinct):
             log.warning("%d %s tasks repeat another's prompt and data, and count once.", repeats, split)
         return distinct
-
-
-def _import_class(env: str) -> object:
-    kind, _, file = env.partition(":")
-    if kind == "code" and file and not file.isidentifier():
-        from mulligan.envs.code import Code
-
-        return Code.from_file(file)
-    where, _, name = BUILT_IN.get(env, env).rpartition(":")
-    if not where or not name.isidentifier():
-        raise MulliganError(f"unknown environment {env!r}; use {', '.join(BUILT_IN)}, file.py:Class or module:Class")
-    return import_object(f"{where}:{name}")

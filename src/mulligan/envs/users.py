@@ -3,6 +3,7 @@
 from mulligan.core.errors import ModelError, MulliganError
 from mulligan.core.messages import Message
 from mulligan.core.model import Model, Request, Sampling
+from mulligan.core.reflection import spoken
 from mulligan.core.tasks import Task
 from mulligan.core.tree import Path
 
@@ -16,8 +17,8 @@ Your situation: {scenario}"""
 async def next_user_turn(task: Task, path: Path, simulator: Model | None, seed: int) -> str | None:
     """What the user says after the agent's words, or None if the conversation is over."""
     if not isinstance(task.user, str):
-        spoken = sum(event.kind == "reply" for event in path)
-        return next(iter((task.user or [])[spoken:]), None)
+        replies = sum(event.kind == "reply" for event in path)
+        return next(iter((task.user or [])[replies:]), None)
     if simulator is None:
         raise MulliganError(f"task {task.id} has a simulated user; name the model that plays it with --user-model")
     instructions = Message(role="system", content=_INSTRUCTIONS.format(stop=STOP, scenario=task.user))
@@ -38,5 +39,5 @@ def _from_users_side(path: Path) -> list[Message]:
         if event.author == "user":
             seen.append(Message(role="assistant", content=event.message.content))
         elif event.kind == "action" and not (event.message.tool_calls or event.message.malformed):
-            seen.append(Message(role="user", content=event.message.content))
+            seen.append(Message(role="user", content=spoken(event.message.content)))
     return seen

@@ -13,9 +13,9 @@ from mulligan.pipeline.options import (
     Count,
     DiagnoseSettings,
     EvalSettings,
-    FitSettings,
     RepairSettings,
 )
+from mulligan.pipeline.train_options import FitSettings
 
 
 class WarmStart(TrainSettings):

@@ -17,8 +17,8 @@ from mulligan.data.examples import Funnel, load_example, select
 from mulligan.data.pairs import select_pairs
 from mulligan.models.rendering import Renderer
 from mulligan.pipeline.chat_mix import sample_chats
-from mulligan.pipeline.options import TrainOptions
 from mulligan.pipeline.tokenizing import pair_tokens, path_tokens
+from mulligan.pipeline.train_options import TrainOptions
 from mulligan.store import Candidate, Store
 from mulligan.training import TokenPair, TrainResult, scaled, train_dpo, train_sft
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.model import Sampling
-from mulligan.envs.loading import BUILT_IN, EnvironmentFactory
+from mulligan.envs.loading import EnvironmentFactory
+from mulligan.envs.names import BUILT_IN
 from mulligan.methods.job import Job
 from mulligan.pipeline.options import AgentOptions, EnvOptions
 from mulligan.pipeline.roles import Role, beside

@@ -8,7 +8,6 @@ from pydantic import BeforeValidator, Field, SkipValidation, model_validator
 from mulligan.core.agent_r_settings import AgentRSettings
 from mulligan.core.record import Record
 from mulligan.core.reflexion_settings import ReflexionSettings
-from mulligan.core.train_settings import TrainSettings
 
 
 def _names(value: object) -> object:
@@ -201,20 +200,6 @@ class SelectionOptions(Record):
     """Also use imported successes that no environment has reproduced. They are not verified."""
     guided: bool = False
     """Let a preference pair hold an answer that was sampled with private guidance."""
-
-
-class FitSettings(TrainSettings, SelectionOptions):
-    objective: Literal["sft", "dpo"] = "sft"
-    """Train on examples, or on preference pairs."""
-    balance: bool = False
-    """Weight the examples so that the task families have the mix that was collected."""
-
-
-class TrainOptions(FitSettings):
-    model: Named = None
-    """A Hugging Face name or folder. Defaults to the run's model."""
-    out: Path | None = None
-    """A new folder for the checkpoint. Defaults to one inside the run."""
 
 
 class ExportOptions(SelectionOptions):

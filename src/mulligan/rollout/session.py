@@ -17,6 +17,7 @@ from mulligan.core.errors import EnvError, MulliganError, ReplayError, describe
 from mulligan.core.faults import Schedule
 from mulligan.core.messages import Message, ToolCall, call_id
 from mulligan.core.record import storable
+from mulligan.core.reflection import spoken
 from mulligan.core.tasks import Task
 from mulligan.core.tree import Author, Event, Path, Transcript, opening_of
 from mulligan.envs.faults import FaultInjector
@@ -93,7 +94,7 @@ class Session:
                 self._observe(await self._tools.call(live), call)
             if message.malformed:
                 self._observe(Observation.failure("invalid", f"malformed_call: {message.malformed}"))
-            elif not calls and (observation := await self.environment.hear(self.aliases.to_live(message.content))):
+            elif not calls and (observation := await self.environment.hear(self._heard(message.content))):
                 self._observe(observation)
 
     async def play(self, step: Step) -> None:
@@ -102,6 +103,8 @@ class Session:
                 await self.act(Message(role="assistant", tool_calls=(step,)), "script")
             case str():
                 await self.act(Message(role="assistant", content=step), "script")
+            case Message():
+                await self.act(step, "script")
             case Event():
                 self.show(step)
 
@@ -127,10 +130,10 @@ class Session:
 
     async def judge(self, stop_reason: StopReason) -> Verdict:
         """Ask the verifier. An episode that was stopped short has given no answer."""
-        spoken = (event.message.content for event in reversed(self.path) if event.kind == "action")
-        answer = next(spoken, "") if stop_reason in FINISHED else ""
+        said = (event.message.content for event in reversed(self.path) if event.kind == "action")
+        answer = next(said, "") if stop_reason in FINISHED else ""
         with environment_code():
-            score = await self.environment.score(self.aliases.to_live(answer), Transcript.of(self.path))
+            score = await self.environment.score(self._heard(answer), Transcript.of(self.path))
             if not hasattr(score, "__float__") or not 0 <= float(score) <= 1:
                 raise EnvError(f"the verifier returned {score!r}; it must return a bool or a score from 0 to 1")
         return Verdict(
@@ -162,6 +165,9 @@ class Session:
             await self.environment.restore(snapshot.state)
         self.path, self._tools.counts, self.ended = snapshot.path, snapshot.call_counts.copy(), snapshot.ended
         self.aliases = Aliases(snapshot.aliases.copy())
+
+    def _heard(self, content: str) -> str:
+        return self.aliases.to_live(spoken(content))
 
     def _observe(self, seen: Observation, call: ToolCall | None = None) -> None:
         text = self.aliases.to_logged(seen.text)

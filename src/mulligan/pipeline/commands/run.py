@@ -23,8 +23,8 @@ from mulligan.pipeline.options import (
     DiagnoseOptions,
     EvalOptions,
     RepairOptions,
-    TrainOptions,
 )
+from mulligan.pipeline.train_options import TrainOptions
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from mulligan.core.train_settings import TrainSettings
 from mulligan.data.examples import Funnel
 from mulligan.models.lineage import FILE_NAME, Lineage, local_identity, read_lineage
 from mulligan.pipeline.calling import command
-from mulligan.pipeline.options import TrainOptions
 from mulligan.pipeline.roles import require_local_extra, run_address
+from mulligan.pipeline.train_options import TrainOptions
 from mulligan.store import Store
 
 if TYPE_CHECKING:

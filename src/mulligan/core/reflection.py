@@ -1,4 +1,4 @@
-"""The form of a structured reflection: `<reflect>` diagnosis `</reflect>`, then calls or `<final>` answer `</final>`."""
+"""A structured reflection: `<reflect>` diagnosis `</reflect>`, then calls or `<final>` answer `</final>`."""
 
 import re
 

@@ -16,6 +16,8 @@ class Task(Record):
     id: str
     prompt: str
     family: str = "default"
+    group: str = ""
+    """Shared by versions of one problem, which then always fall in the same split."""
     data: dict[str, Any] = Field(default_factory=dict)
     """What the environment needs to set the task up and check it. The agent never sees it."""
     user: list[str] | str | None = None
@@ -32,5 +34,5 @@ class Task(Record):
 
     @property
     def fingerprint(self) -> str:
-        """Identifies the task by content, whatever its id and family."""
+        """Identifies the task by content, whatever its id, family and group."""
         return digest(self.model_dump(mode="json", include={"prompt", "data", "user"}))

@@ -74,7 +74,7 @@ class EnvironmentFactory:
         return [
             task
             for task in self._train.values()
-            if (derive_seed("dev", task.fingerprint) / 2**31 < dev_share) == (split == "dev")
+            if (derive_seed("dev", task.group or task.fingerprint) / 2**31 < dev_share) == (split == "dev")
         ]
 
     @cached_property
@@ -86,7 +86,11 @@ class EnvironmentFactory:
         train = self._load("train")
         if shared := train.keys() & self._test.keys():
             log.warning("%d train tasks are also test tasks, and are left out of training.", len(shared))
-        return {fingerprint: task for fingerprint, task in train.items() if fingerprint not in shared}
+        test_groups = {task.group for task in self._test.values() if task.group}
+        if related := {fingerprint for fingerprint, task in train.items() if task.group in test_groups} - shared:
+            log.warning("%d train tasks are in a test task's group, and are left out of training.", len(related))
+        barred = shared | related
+        return {fingerprint: task for fingerprint, task in train.items() if fingerprint not in barred}
 
     @cached_property
     def _by_content(self) -> dict[str, Task]:

@@ -13,6 +13,7 @@ from .core.tree import note as note
 from .envs.tool_environment import ToolEnvironment as ToolEnvironment
 from .envs.tools import tool as tool
 from .methods.attempt import Attempt as Attempt
+from .methods.perturb.reward import reflection_reward as reflection_reward
 from .methods.reflexion.library import Reflexion as Reflexion
 from .methods.reflexion.trial import ReflexionResult as ReflexionResult
 from .methods.reflexion.trial import Trace as Trace

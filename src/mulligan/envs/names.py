@@ -22,16 +22,18 @@ BUILT_IN = {
 
 def find_environment(env: str) -> object:
     name, _, variant = env.partition(":")
-    registered = {} if name in BUILT_IN else {point.name: point.value for point in entry_points(group=ENTRY_POINTS)}
-    if address := (registered | BUILT_IN).get(name):
+    registered = {} if name in BUILT_IN else {point.name: point for point in entry_points(group=ENTRY_POINTS)}
+    if name in BUILT_IN or name in registered:
         if name in BENCHMARKS:
             require(name)
-        found = import_object(address)
-        if not inspect.isclass(found):
-            with users_code(f"loading {name}"):
+        with users_code(f"loading {name}"):
+            found = registered[name].load() if registered else import_object(BUILT_IN[name])
+            if not inspect.isclass(found):
                 return found(variant)
         if not variant:
             return found
+        if not variant[0].isupper():  # `warehouse:Class` can still mean the user's own module of that name
+            raise MulliganError(f"{name} has no variants; remove :{variant}")
     where, _, attribute = env.rpartition(":")
     if not where or not attribute.isidentifier():
         names = ", ".join([*BUILT_IN, *registered])

@@ -22,11 +22,21 @@ class Needs(Record):
     programs: dict[str, str] = Field(default={})
     """Programs that pip cannot install, each with how to get it."""
 
+    def pip_arguments(self) -> list[list[str]]:
+        """Of each `pip install` to run, in order."""
+        steps = ([], self.packages), (["--no-deps"], self.without_dependencies)
+        return [[*flags, *packages] for flags, packages in steps if packages]
+
 
 def require(benchmark: str) -> None:
     needs = read_toml(BENCHMARKS[benchmark], Needs)
-    if not all(map(find_spec, needs.modules)):
+    if not all(map(_is_installed, needs.modules)):
         raise MulliganError(f"{benchmark} is not installed; run `mulligan install {benchmark}`")
     for program, advice in needs.programs.items():
         if not which(program):
             raise MulliganError(f"{benchmark} needs {program}; {advice}")
+
+
+def _is_installed(module: str) -> bool:
+    spec = find_spec(module)
+    return bool(spec and spec.origin)  # a mere folder of that name, such as a run's, has no origin

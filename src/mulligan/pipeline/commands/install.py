@@ -1,7 +1,10 @@
 """`install`: the packages that a public benchmark needs."""
 
+import shlex
 import subprocess
 import sys
+from importlib import invalidate_caches
+from importlib.util import find_spec
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_toml
@@ -21,10 +24,14 @@ def install(*benchmarks: str) -> Installed:
     if not benchmarks or set(benchmarks) - BENCHMARKS.keys():
         raise MulliganError(f"name one or more of {', '.join(BENCHMARKS)}")
     for name in benchmarks:
-        needs = read_toml(BENCHMARKS[name], Needs)
-        for flags, packages in ([], needs.packages), (["--no-deps"], needs.without_dependencies):
-            command = [sys.executable, "-m", "pip", "install", *flags, *packages]
-            if packages and subprocess.run(command, stdout=sys.__stderr__, check=False).returncode:
+        steps = read_toml(BENCHMARKS[name], Needs).pip_arguments()
+        if steps and not find_spec("pip"):
+            by_uv = (shlex.join(["uv", "pip", "install", "--python", sys.executable, *step]) for step in steps)
+            raise MulliganError(f"this Python has no pip; run `{' && '.join(by_uv)}`")
+        for step in steps:
+            command = [sys.executable, "-m", "pip", "install", *step]
+            if subprocess.run(command, stdout=sys.__stderr__, check=False).returncode:
                 raise MulliganError(f"pip could not install {name}'s packages; its own message is above")
+        invalidate_caches()
         require(name)
     return Installed(benchmarks=list(benchmarks))

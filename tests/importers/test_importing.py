@@ -112,6 +112,10 @@ def test_recorded_benchmarks_import_with_every_message_intact(tmp_path, benchmar
             for log in logs
             for simulation in log["simulations"]
         ]
+        for messages in conversations:
+            if messages[-1]["role"] == "assistant":  # a solo agent's last call, which tau2 logs as words
+                assert messages[-1]["content"] == "###STOP###"
+                messages[-1] |= {"content": None, "tool_calls": [{"name": "done", "arguments": {}}]}
     episodes = [episode for episode, _ in stored(tmp_path)]
 
     def as_logged(message):

@@ -2,17 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from mulligan.core.faults import Fault, FaultKind
 from mulligan.core.messages import Message, ToolCall, ToolSpec
+from mulligan.core.model import Sampling
 from mulligan.core.skills import Skill
 from mulligan.core.tasks import Task
 from mulligan.core.tree import Event, Failure, Transcript
 
 Step = ToolCall | str | Message | Event
-"""One step of a script: a call, words from the agent, a whole turn of the agent, or an event that is only shown."""
+"""One step of a script: the agent's call, words or whole turn, a `user_call`, or an event that is only shown."""
 
 
 def call(name: str, /, **arguments: object) -> ToolCall:
@@ -20,11 +21,31 @@ def call(name: str, /, **arguments: object) -> ToolCall:
     return ToolCall(name=name, arguments=arguments)
 
 
+def user_call(name: str, /, **arguments: object) -> Event:
+    """A step in which the user calls a tool of their own."""
+    return Event(kind="aside", author="user", message=Message(role="user", tool_calls=(call(name, **arguments),)))
+
+
+@dataclass(frozen=True)
+class Persona:
+    """How a model is to play the user of a task that has a scenario."""
+
+    instructions: str
+    """The whole system prompt, with the scenario in it."""
+    stops: tuple[str, ...]
+    """Words that hold one of these end the conversation."""
+    tools: tuple[ToolSpec, ...] = ()
+    """The user's own. `Environment.call_as_user` runs them."""
+    sampling: Sampling = field(default_factory=Sampling)
+
+
 @dataclass(frozen=True)
 class Opening:
     system: str
     prompt: str
     tools: tuple[ToolSpec, ...] = ()
+    persona: Persona | None = None
+    """Replaces the plain simulated user."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +80,8 @@ class TaskSource(ABC):
     """Set this if the verifier asks a model."""
     hidden_verifier: ClassVar[bool] = False
     """Set this if the verifier gives only the final verdict, which must never start a retry or reach the agent."""
+    must_finish: ClassVar[bool] = False
+    """Set this if an episode that a limit stops short scores 0, whatever its state."""
     held_out_faults: ClassVar[Sequence[FaultKind]] = ()
     """Kinds of fault that only evaluation injects."""
 
@@ -74,6 +97,11 @@ class TaskSource(ABC):
     def inputs(cls) -> object:
         """What results depend on besides the class's code, such as a file's content. A change starts a new job."""
         return None
+
+    @classmethod
+    def task_of_log(cls, match: Task, logged: Task) -> Task | None:
+        """The task to replay an imported episode on, given one that has its prompt or id. None if it is another's."""
+        return match
 
     @classmethod
     def skills(cls) -> Sequence[Skill]:
@@ -95,6 +123,10 @@ class Environment(TaskSource):
         return None
 
     async def call(self, call: ToolCall) -> Observation:
+        return Observation.no_such_tool(call)
+
+    async def call_as_user(self, call: ToolCall) -> Observation:
+        """Run one of the persona's tools. The agent sees neither the call nor its result."""
         return Observation.no_such_tool(call)
 
     async def hear(self, text: str) -> Observation | None:

@@ -81,6 +81,8 @@ class Episode(Origin):
     max_turns: int | None = None
     """The policy's budget, from the branch point."""
     usage: Usage = Usage()
+    user_usage: Usage = Usage()
+    """What the simulated user cost."""
     recorded: bool = False
     """It was imported, and no environment has reproduced it."""
     reference: tuple[ToolCall, ...] = ()

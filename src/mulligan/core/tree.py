@@ -46,6 +46,10 @@ def note(text: str) -> Event:
     return Event(kind="note", author="user", message=Message(role="user", content=text))
 
 
+def reply(text: str) -> Event:
+    return Event(kind="reply", author="user", message=Message(role="user", content=text))
+
+
 def node_ids(path: Path) -> list[str]:
     """Each id hashes an event and its parent's id, so paths that start alike share their nodes."""
     return chain_ids(event.to_json() for event in path)

@@ -92,8 +92,9 @@ class Runner:
             verdict = unscored(error)
         if conversation is None:
             return self.episode(origin, agent, verdict)
-        played = {"path": conversation.session.path, "usage": branch.spent + conversation.usage}
-        return self.episode(origin, agent, verdict, branch=branch_point, state=state, **played)
+        played = {"path": conversation.session.path, "branch": branch_point, "state": state}
+        costs = {"usage": branch.spent + conversation.usage, "user_usage": conversation.user_usage}
+        return self.episode(origin, agent, verdict, **played, **costs)
 
     async def _go_on(self, conversation: Conversation, branch: Branch, agent: Agent) -> StopReason:
         async def keep_state() -> None:
@@ -138,7 +139,7 @@ class Runner:
     async def passes_idle(self, task: Task, faults: Schedule, history: Path) -> bool:
         """Whether stopping after `history`, with an empty answer, would pass."""
         async with self.restored(task, faults, history) as session:
-            return (await session.judge("max_turns")).outcome == "passed"
+            return await session.score("") >= self.factory.pass_mark
 
     async def brief(self, task: Task) -> Briefing:
         async with open_session(self.factory, task) as session:

@@ -7,13 +7,14 @@ from itertools import pairwise
 from mulligan.core.environment import Step
 from mulligan.core.episode import StopReason
 from mulligan.core.errors import ContextFullError, ModelError
-from mulligan.core.messages import Message
 from mulligan.core.model import Guidance, Model, Request, Sampling, Usage
 from mulligan.core.record import derive_seed
 from mulligan.core.tasks import Task
-from mulligan.core.tree import Event, Path, agent_view
+from mulligan.core.tree import Event, Path, agent_view, reply
 from mulligan.envs.users import next_user_turn
 from mulligan.rollout.session import Session, environment_code
+
+_MOST_USER_STEPS = 30
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Conversation:
     def __init__(self, session: Session, task: Task, seed: int) -> None:
         self.session = session
         self.usage = Usage()
+        self.user_usage = Usage()
         self._task = task
         self._seed = seed
 
@@ -94,12 +96,22 @@ class Conversation:
         if self.session.ended:
             return "ended"
         if self.session.awaits_user and not await self._ask_user(agent.user):
-            return "answered"
+            return "ended" if self.session.ended else "answered"
         return None
 
     async def _ask_user(self, simulator: Model | None) -> bool:
-        seed = derive_seed(self._seed, len(self.session.path), "user")
-        turn = await next_user_turn(self._task, self.session.path, simulator, seed)
-        if turn is not None:
-            self.session.show(Event(kind="reply", author="user", message=Message(role="user", content=turn)))
-        return turn is not None
+        """Whether the user replies, after any calls of their own."""
+        session = self.session
+        for _ in range(_MOST_USER_STEPS):
+            seed = derive_seed(self._seed, len(session.path), "user")
+            turn, usage = await next_user_turn(self._task, session.path, simulator, seed, session.persona)
+            self.user_usage += usage
+            if turn is None:
+                return False
+            if isinstance(turn, str):
+                session.show(reply(turn))
+                return True
+            await session.act_as_user(turn)
+            if session.ended:
+                return False
+        raise ModelError(f"the simulated user called tools {_MOST_USER_STEPS} times without a word")

@@ -28,14 +28,14 @@ async def reproduce(runner: Runner, logged: Episode, task: Task) -> Episode:
     """The episode as the environment's own. Each message keeps its index, so diagnoses and labels still hold."""
     if logged.omission:
         raise NotReproducedError(logged.omission)
-    if any(event.kind == "aside" for event in logged.path):
-        raise NotReproducedError("user_calls")
     if logged.verdict.stop_reason in ("model_error", "environment_error"):  # an outage is no failure to score
         raise NotReproducedError("log_crashed")
     if not any(event.kind == "action" for event in logged.path):
         raise NotReproducedError("no_agent_turn")
     try:
         async with open_session(runner.factory, task) as session:
+            if any(event.kind == "aside" for event in logged.path) and not (session.persona and session.persona.tools):
+                raise NotReproducedError("user_calls")
             await _follow(session, logged.path)
             if len(session.path) > len(logged.path) and logged.verdict.outcome == "unscored" and not session.ended:
                 raise NotReproducedError("missing_result", "the log stops before its last call returns")
@@ -61,10 +61,10 @@ async def _follow(session: Session, log: Path) -> None:
         if index < len(session.path):
             result = await _reconcile(session, session.path[index], logged, index)
             session.path = (*session.path[:index], result, *session.path[index + 1 :])
-        elif logged.kind == "result":
+        elif logged.kind == "result" or (logged.kind, logged.author) == ("aside", "environment"):
             raise ReplayError(f"message {index} is a result, but replay gave none")
         elif logged.kind != "action":
-            session.show(logged)
+            await session.play(logged)
         elif session.ended:
             raise ReplayError(f"the environment ended the episode before message {index}")
         else:

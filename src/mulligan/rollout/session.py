@@ -1,28 +1,22 @@
 """A live environment together with the path that led to its state."""
 
-import json
-from collections import Counter, deque
-from collections.abc import AsyncIterator, Iterator, Set
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from datetime import date
-from decimal import Decimal
-from enum import Enum
-from pathlib import PurePath
-from uuid import UUID
 
-from mulligan.core.environment import Environment, Observation, Step
+from mulligan.core.environment import Environment, Observation, Persona, Step
 from mulligan.core.episode import FINISHED, StopReason, Verdict
 from mulligan.core.errors import EnvError, MulliganError, ReplayError, describe
 from mulligan.core.faults import Schedule
 from mulligan.core.messages import Message, ToolCall, call_id
-from mulligan.core.record import storable
 from mulligan.core.reflection import spoken
 from mulligan.core.tasks import Task
-from mulligan.core.tree import Author, Event, Path, Transcript, opening_of
+from mulligan.core.tree import Author, Event, Kind, Path, Transcript, opening_of
 from mulligan.envs.faults import FaultInjector
 from mulligan.envs.loading import EnvironmentFactory
 from mulligan.rollout.aliases import Aliases
+from mulligan.rollout.states import state_as_json
 
 
 @dataclass(frozen=True)
@@ -60,15 +54,24 @@ async def open_session(factory: EnvironmentFactory, task: Task, faults: Schedule
                 'give @tool(effect="external", stand_in=...), or pass --allow-external'
             )
         root = Event(kind="prompt", author="environment", message=system, tools=opening.tools)
-        yield Session(factory, environment, faults, (root, Event(kind="prompt", author="user", message=prompt)))
+        path = (root, Event(kind="prompt", author="user", message=prompt))
+        yield Session(factory, environment, faults, path, opening.persona)
     finally:
         with environment_code():
             await environment.close()
 
 
 class Session:
-    def __init__(self, factory: EnvironmentFactory, environment: Environment, faults: Schedule, path: Path) -> None:
+    def __init__(
+        self,
+        factory: EnvironmentFactory,
+        environment: Environment,
+        faults: Schedule,
+        path: Path,
+        persona: Persona | None = None,
+    ) -> None:
         self.environment = environment
+        self.persona = persona
         self.path = path
         self.ended = False
         self.aliases = Aliases()
@@ -77,25 +80,23 @@ class Session:
 
     @property
     def awaits_user(self) -> bool:
-        """The agent spoke last, and the environment had nothing to say."""
-        return self.path[-1].kind == "action"
+        """The agent spoke last, and the environment had nothing to say. The user may have called tools since."""
+        return next(event.kind for event in reversed(self.path) if event.kind != "aside") == "action"
 
     def show(self, event: Event) -> None:
         self.path += (event,)
 
     async def act(self, message: Message, author: Author) -> None:
         """Execute an assistant turn, and log it with its results."""
-        turn = len(self.path)
-        calls = tuple(c.model_copy(update={"id": call_id(turn, n)}) for n, c in enumerate(message.tool_calls))
-        self.show(Event(kind="action", author=author, message=message.model_copy(update={"tool_calls": calls})))
-        with environment_code():
-            for call in calls:
-                live = call.model_copy(update={"arguments": self.aliases.to_live(call.arguments)})
-                self._observe(await self._tools.call(live), call)
-            if message.malformed:
-                self._observe(Observation.failure("invalid", f"malformed_call: {message.malformed}"))
-            elif not calls and (observation := await self.environment.hear(self._heard(message.content))):
-                self._observe(observation)
+        await self._execute(message, "action", author, self._tools.call)
+        if not (message.tool_calls or message.malformed):
+            with environment_code():
+                if observation := await self.environment.hear(self._heard(message.content)):
+                    self._observe(observation, "result")
+
+    async def act_as_user(self, message: Message) -> None:
+        """Execute the user's own calls, which meet no faults, and log them out of the agent's sight."""
+        await self._execute(message, "aside", "user", self.environment.call_as_user)
 
     async def play(self, step: Step) -> None:
         match step:
@@ -105,6 +106,9 @@ class Session:
                 await self.act(Message(role="assistant", content=step), "script")
             case Message():
                 await self.act(step, "script")
+            case Event(kind="aside"):
+                if step.author == "user":  # a result is never taken from a script, since its call gives a new one
+                    await self.act_as_user(step.message)
             case Event():
                 self.show(step)
 
@@ -116,8 +120,8 @@ class Session:
             if index == len(self.path):
                 if logged.kind == "action":
                     await self.act(logged.message, logged.author)
-                elif logged.kind in ("reply", "note", "interrupted"):
-                    self.show(logged)
+                elif logged.kind in ("reply", "note", "interrupted", "aside"):
+                    await self.play(logged)
             live = self.path[index] if index < len(self.path) else None
             if live is None or not await self._reproduces(live, logged):
                 now = "nothing" if live is None else "other tools" if live.tools != logged.tools else _brief(live)
@@ -131,27 +135,29 @@ class Session:
     async def judge(self, stop_reason: StopReason) -> Verdict:
         """Ask the verifier. An episode that was stopped short has given no answer."""
         said = (event.message.content for event in reversed(self.path) if event.kind == "action")
-        answer = next(said, "") if stop_reason in FINISHED else ""
-        with environment_code():
-            score = await self.environment.score(self._heard(answer), Transcript.of(self.path))
-            if not hasattr(score, "__float__") or not 0 <= float(score) <= 1:
-                raise EnvError(f"the verifier returned {score!r}; it must return a bool or a score from 0 to 1")
+        if stop_reason in FINISHED:
+            score = await self.score(next(said, ""))
+        else:
+            score = 0.0 if self._factory.cls.must_finish else await self.score("")
         return Verdict(
             outcome="passed" if score >= self._factory.pass_mark else "failed",
             stop_reason=stop_reason,
-            score=float(score),
+            score=score,
             pass_mark=self._factory.pass_mark,
             judged=self._factory.cls.judged,
         )
 
+    async def score(self, answer: str) -> float:
+        with environment_code():
+            score = await self.environment.score(self._heard(answer), Transcript.of(self.path))
+            if not hasattr(score, "__float__") or not 0 <= float(score) <= 1:
+                raise EnvError(f"the verifier returned {score!r}; it must return a bool or a score from 0 to 1")
+        return float(score)
+
     async def state(self) -> str:
-        """The hidden state as JSON, as far as it has such a form."""
         with environment_code():
             state = await self.environment.state()
-        try:
-            return storable(json.dumps(state, default=_as_plain_data, skipkeys=True, ensure_ascii=False))
-        except (ValueError, RecursionError):  # circular
-            return ""
+        return state_as_json(state)
 
     async def snapshot(self) -> Snapshot | None:
         with environment_code():
@@ -166,19 +172,35 @@ class Session:
         self.path, self._tools.counts, self.ended = snapshot.path, snapshot.call_counts.copy(), snapshot.ended
         self.aliases = Aliases(snapshot.aliases.copy())
 
+    async def _execute(
+        self, message: Message, kind: Kind, author: Author, run: Callable[[ToolCall], Awaitable[Observation]]
+    ) -> None:
+        turn = len(self.path)
+        calls = tuple(c.model_copy(update={"id": call_id(turn, n)}) for n, c in enumerate(message.tool_calls))
+        self.show(Event(kind=kind, author=author, message=message.model_copy(update={"tool_calls": calls})))
+        answer: Kind = "result" if kind == "action" else kind
+        with environment_code():
+            for call in calls:
+                live = call.model_copy(update={"arguments": self.aliases.to_live(call.arguments)})
+                self._observe(await run(live), answer, call)
+        if message.malformed:
+            self._observe(Observation.failure("invalid", f"malformed_call: {message.malformed}"), answer)
+
     def _heard(self, content: str) -> str:
         return self.aliases.to_live(spoken(content))
 
-    def _observe(self, seen: Observation, call: ToolCall | None = None) -> None:
+    def _observe(self, seen: Observation, kind: Kind, call: ToolCall | None = None) -> None:
         text = self.aliases.to_logged(seen.text)
         message = Message(role="tool" if call else "user", content=text, tool_call_id=call.id if call else "")
-        self.show(Event(kind="result", author="environment", message=message, error=seen.error, fault=seen.fault))
+        self.show(Event(kind=kind, author="environment", message=message, error=seen.error, fault=seen.fault))
         self.ended |= seen.ends_episode
 
     async def _reproduces(self, live: Event, logged: Event) -> bool:
         if live == logged:
             return True
-        if live.model_copy(update={"message": logged.message}) != logged or live.kind not in ("prompt", "result"):
+        if live.model_copy(update={"message": logged.message}) != logged:
+            return False
+        if live.kind != "prompt" and live.author != "environment":
             return False
         if live.fault == "garbled":  # the cut can fall inside what `normalize` looks for
             return True
@@ -190,14 +212,3 @@ class Session:
 def _brief(event: Event) -> str:
     text = event.message.content
     return repr(text if len(text) <= 200 else text[:200] + "…")
-
-
-def _as_plain_data(value: object) -> object:
-    """Looks without touching: an iterator in the state must not be drained."""
-    if isinstance(value, Set):
-        return sorted(map(repr, value))
-    if isinstance(value, deque):
-        return list(value)
-    if isinstance(value, date | Decimal | Enum | UUID | PurePath | bytes):
-        return str(value)
-    return getattr(value, "__dict__", type(value).__name__) if not callable(value) else type(value).__name__

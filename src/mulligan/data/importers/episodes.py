@@ -1,5 +1,6 @@
 """From a file to episodes. Every record ends as an episode or as a named skip."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from mulligan.core.record import Record, derive_seed, digest, storable
 from mulligan.core.tasks import Task
 from mulligan.core.tree import Event
 from mulligan.data.importers.exchanges import Exchanges
-from mulligan.data.importers.log import Log, UnreadableError
+from mulligan.data.importers.log import Log, UnreadableError, text
 from mulligan.data.importers.paths import build_path
 from mulligan.data.importers.recognising import read_log
 from mulligan.data.importers.records import read_records
@@ -101,6 +102,8 @@ def _task(log: Log) -> Task:
     id = log.task_id or ("" if log.exchange else log.name) or f"log-{digest(prompt)[:8]}"
     # Tasks are told apart by content, and different tasks can open with the same words.
     data = {"id": id, "family": log.family, "id_is_the_tasks": bool(log.task_id)}
+    if log.definition:
+        data["definition"] = json.loads(text(log.definition))  # without what cannot be stored
     return Task(id=id, prompt=prompt, family=log.family or "default", data=data)
 
 

@@ -58,6 +58,8 @@ class Log:
     """The record's own id, or its trial."""
     prompt: str = ""
     """The task, where no user states it."""
+    definition: dict[str, Any] = field(default_factory=dict)
+    """What the log says the task was, for an environment that can grade by it."""
     family: str = ""
     split: Split = "train"
     model: str = ""

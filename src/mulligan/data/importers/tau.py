@@ -5,7 +5,7 @@ from typing import Any
 
 from mulligan.core.episode import StopReason
 from mulligan.data.importers.dialects import read_turns
-from mulligan.data.importers.log import Log, Turn, UnreadableError, listed, mapping, text
+from mulligan.data.importers.log import Log, LoggedCall, Turn, UnreadableError, listed, mapping, text
 from mulligan.data.importers.outcomes import annotate, set_outcome
 from mulligan.data.importers.tools import read_reference, read_tools
 
@@ -65,6 +65,9 @@ def read_tau2(simulation: object, results: Results) -> Log:
     # A solo agent has no user: it reads a ticket in its system prompt, and makes the user's calls too.
     task, solo = results.tasks.get(log.task_id, {}), "solo" in text(results.agent.get("implementation"))
     log.prompt = text(task.get("ticket")) if solo else ""
+    log.definition = {"tau2": task, "solo": solo}
+    if solo and log.turns[-1:] == [Turn("assistant", "###STOP###")]:  # how tau2 writes down a call to `done`
+        log.turns[-1] = Turn("assistant", calls=[LoggedCall("", "done", {})])
     if system := "\n\n".join(filter(None, (text(results.environment.get("policy")), log.prompt))):
         log.turns.insert(0, Turn("system", system))
     actions = listed(mapping(task.get("evaluation_criteria")).get("actions"), "actions")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mulligan.core.episode import Episode, Review
-from mulligan.core.errors import MulliganError
+from mulligan.core.errors import EnvError, MulliganError
 from mulligan.core.files import parse
 from mulligan.core.progress import progress
 from mulligan.data.importers import JOINED, Found, Skip, read_episodes
@@ -76,13 +76,16 @@ async def adopt_imports(store: Store, runner: Runner, concurrency: int | None) -
     tasks = TaskIndex(runner.factory)
 
     async def adopt(episode: Episode) -> None:
-        matches = tasks.matches(episode.task)
-        if episode.split != "test" and any(map(tasks.is_test, matches)):  # even if it is unsure, or does not replay
+        try:
+            matches = tasks.matches(episode.task)
+        except EnvError as error:
+            raise NotReproducedError("environment_error", str(error)) from error
+        if episode.split != "test" and any(match.is_test for match in matches):  # even if unsure, or not reproduced
             episode = episode.model_copy(update={"split": "test"})
             store.hold_out(episode, review_log(episode, hidden=""))
         if len(matches) != 1:
             raise NotReproducedError("ambiguous_task" if matches else "unknown_task")
-        episode = await reproduce(runner, episode, matches[0])
+        episode = await reproduce(runner, episode, matches[0].task)
         store.add(episode, review_log(episode, hidden=""))
 
     async def examine(id: str) -> None:

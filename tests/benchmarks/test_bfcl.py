@@ -81,6 +81,12 @@ def test_schemas_are_json_schema(api):
     assert set(WRITES[api].split()) <= {tool.name for tool in tools_of_api(api)}
 
 
+def test_a_brief_schema_keeps_the_allowed_values():
+    fields = {tool.name: tool.parameters["properties"] for tool in tools_of_api("VehicleControlAPI", brief=True)}
+    assert fields["startEngine"]["ignitionMode"] == {"type": "string", "enum": ["START", "STOP"]}
+    assert "driver" in fields["lockDoors"]["door"]["items"]["enum"]
+
+
 def test_declared_effects_match_what_gold_calls_do():
     called, changed = set(), set()
     for task in TASKS.values():

@@ -1,5 +1,7 @@
 """BFCL's function documents as tools."""
 
+import json
+import re
 from functools import cache
 from typing import Any
 
@@ -25,6 +27,7 @@ WRITES = {
 """The tools of each API class that change its state. The rest only read."""
 _JSON_TYPES = {"dict": "object", "float": "number"}
 _AFTER_API_BLURB = "Tool description: "
+_CHOICES = re.compile(r"\[Enum\]: (\[.*?\])")
 
 
 @cache
@@ -47,6 +50,7 @@ def _json_schema(schema: dict[str, Any], brief: bool) -> dict[str, Any]:
         converted["properties"] = {name: _json_schema(field, brief) for name, field in schema["properties"].items()}
     if "items" in schema:
         converted["items"] = _json_schema(schema["items"], brief)
-    if brief:
-        converted.pop("description", None)
+    if brief and (listed := _CHOICES.search(converted.pop("description", ""))):
+        choices = {"enum": json.loads(listed[1])}  # BFCL gives them in the description alone
+        converted |= {"items": converted["items"] | choices} if "items" in schema else choices
     return converted

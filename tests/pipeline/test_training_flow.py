@@ -1,12 +1,10 @@
 """From a run to a checkpoint and back, on a tiny random model with SmolLM2's real tokenizer."""
 
-import functools
 import json
 import math
 
 import pytest
-import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import mulligan
 from mulligan import MulliganError, call
@@ -21,35 +19,12 @@ from mulligan.pipeline.tokenizing import pair_tokens, path_tokens
 from mulligan.store import Store
 from tests.support.bank import Bank
 from tests.support.scripted import Scripted, careful_teller, careless_teller, in_turn, play, stored
+from tests.support.tiny import tiny_model
 from tests.training.flat import flat_loss, load_plain
 
 QUICK = {"epochs": 1, "batch_size": 4, "learning_rate": 1e-2}
 ONE_STEP = {"epochs": 1, "batch_size": 8, "precision": "fp32"}
 SHORT = {"max_tokens": 4, "max_turns": 1}
-
-
-def tiny_model(folder, window=512):
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    spread = {"initializer_range": 0.3}  # so that tokens differ in loss, and a wrong weight shows
-    config = LlamaConfig(vocab_size=49152, max_position_embeddings=window, tie_word_embeddings=True, **sizes, **spread)
-    LlamaForCausalLM(config).save_pretrained(folder)
-    Renderer.load("HuggingFaceTB/SmolLM2-135M-Instruct").tokenizer.save_pretrained(folder)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def base(tmp_path_factory):
-    return tiny_model(tmp_path_factory.mktemp("base"))
-
-
-@pytest.fixture(scope="module", autouse=True)
-def each_tokenizer_loads_once():
-    """That takes longer than training the model."""
-    load = functools.cache(Renderer.load)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Renderer, "load", lambda name: load(str(name)))
-        yield
 
 
 @pytest.fixture

@@ -1,11 +1,27 @@
 """Random trees of rows, and the reference that they are checked against: plain transformers, one row at a time."""
 
+import itertools
 import random
 
 import torch
-from transformers import AutoModelForCausalLM
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from mulligan.core.tokens import Row
+
+STOP = 31
+
+
+def row(*parts):
+    """Context and scored tokens, in turn."""
+    weights = [float(number % 2) for number, part in enumerate(parts) for _ in part]
+    return Row(tuple(itertools.chain(*parts)), tuple(weights))
+
+
+def word_tokenizer():
+    words = Tokenizer(models.WordLevel({f"w{id}": id for id in range(STOP)} | {"<stop>": STOP}, unk_token="w0"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    return PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<stop>", pad_token="<stop>")
 
 
 def random_rows(seed, count=8):
@@ -30,10 +46,11 @@ def load_plain(folder):
     return AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
 
 
-def row_logprobs(model, row):
+def row_logprobs(model, row, temperature=1.0):
     """Of every token but the first."""
     ids = torch.tensor(row.ids, device=model.device)
-    return model(input_ids=ids[None], use_cache=False).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])[:, 0]
+    logits = model(input_ids=ids[None], use_cache=False).logits[0, :-1] / temperature
+    return logits.log_softmax(-1).gather(1, ids[1:, None])[:, 0]
 
 
 def flat_loss(model, rows):

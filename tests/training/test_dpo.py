@@ -5,30 +5,20 @@ import random
 import pytest
 import torch
 from datasets import Dataset
-from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import PreTrainedTokenizerFast
 from trl import DPOConfig, DPOTrainer
 
 from mulligan.core.errors import MulliganError
-from mulligan.core.tokens import Row
 from mulligan.core.train_settings import TrainSettings
-from mulligan.training import TokenPair, dpo, resume, train_dpo
+from mulligan.training import Outputs, TokenPair, dpo, resume, train_dpo
 from mulligan.training.batching import plan_batches
 from mulligan.training.learner import Learner
-from tests.training.flat import load_plain, row_logprobs
+from tests.training.flat import STOP, load_plain, row, row_logprobs, word_tokenizer
 
-STOP = 31
 DEFAULTS = {"learning_rate": 3e-3, "epochs": 2, "batch_size": 2, "precision": "fp32"}
 
 
 class Killed(BaseException):
     pass
-
-
-def row(*parts):
-    """Context and scored tokens, in turn."""
-    weights = [float(number % 2) for number, part in enumerate(parts) for _ in part]
-    return Row(tuple(itertools.chain(*parts)), tuple(weights))
 
 
 def multi_turn_pairs():
@@ -78,16 +68,13 @@ def assert_step_matches(folder, pairs, reference, expected_loss, plain, **settin
 def train(tiny_model, tmp_path):
     def run(job="job", pairs=PAIRS, **settings):
         folder, settings = tmp_path / job, TrainSettings(**DEFAULTS | settings)
-        result = train_dpo(tiny_model(), pairs, settings, state_dir=folder / "state", out=folder / "out")
+        result = train_dpo(tiny_model(), pairs, settings, Outputs(folder / "out", folder / "state"))
         return result, load_plain(folder / "out")
 
     return run
 
 
 def test_the_loss_and_gradients_are_those_of_trl(tiny_model, tmp_path):
-    words = Tokenizer(models.WordLevel({f"w{id}": id for id in range(STOP)} | {"<stop>": STOP}, unk_token="w0"))
-    words.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<stop>", pad_token="<stop>")
     triples = [([1, 2, 3], [4, 5], [4, 6, 7]), ([1, 2, 3], [8], [4, 6, 7]), ([1, 2, 9, 9], [3, 3, 3, 3], [10])]
     texts = [["".join(f" w{id}" for id in ids) for ids in triple] for triple in triples]
     folder, reference = tiny_model(), load_plain(tiny_model(initializer_range=0.2))
@@ -96,7 +83,7 @@ def test_the_loss_and_gradients_are_those_of_trl(tiny_model, tmp_path):
         reference,
         DPOConfig(tmp_path, beta=0.3, loss_type="sigmoid", use_cpu=True, bf16=False, report_to="none"),
         train_dataset=Dataset.from_list([dict(zip(("prompt", "chosen", "rejected"), t, strict=True)) for t in texts]),
-        processing_class=tokenizer,
+        processing_class=word_tokenizer(),
     )
     loss = trainer.compute_loss(trainer.model, trainer.data_collator(list(trainer.train_dataset)))
     assert abs(loss.item() - math.log(2)) > 0.05
@@ -174,6 +161,6 @@ def test_state_is_not_taken_up_with_another_beta_or_swapped_sides(train, monkeyp
 
 
 def test_the_default_learning_rate_is_lower_than_for_sft():
-    assert TrainSettings().for_dpo().peak_learning_rate == pytest.approx(5e-6)
-    assert TrainSettings(lora_rank=8).for_dpo().peak_learning_rate == pytest.approx(5e-5)
-    assert TrainSettings(learning_rate=0.5).for_dpo().peak_learning_rate == 0.5
+    assert TrainSettings().slowed().peak_learning_rate == pytest.approx(5e-6)
+    assert TrainSettings(lora_rank=8).slowed().peak_learning_rate == pytest.approx(5e-5)
+    assert TrainSettings(learning_rate=0.5).slowed().peak_learning_rate == 0.5

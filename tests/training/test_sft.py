@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from mulligan.core.errors import MulliganError
 from mulligan.core.tokens import Row
 from mulligan.core.train_settings import TrainSettings
-from mulligan.training import resume, sft, train_sft
+from mulligan.training import Outputs, resume, sft, train_sft
 from mulligan.training.batching import plan_batches
 from tests.training.flat import flat_loss, load_plain, random_rows
 
@@ -27,7 +27,7 @@ def train(tiny_model, tmp_path):
     def run(job="job", examples=EXAMPLES, model=None, **settings):
         folder = tmp_path / job
         settings = TrainSettings(**DEFAULTS | settings)
-        result = train_sft(model or tiny_model(), examples, settings, state_dir=folder / "state", out=folder / "out")
+        result = train_sft(model or tiny_model(), examples, settings, Outputs(folder / "out", folder / "state"))
         return result, load_plain(folder / "out")
 
     return run

@@ -10,17 +10,17 @@ from mulligan.core.record import Record
 
 FULL_LEARNING_RATE = 1e-5
 LORA_LEARNING_RATE = 1e-4
-# DPO is usually run slower still, but in a short run the rounding of bf16 hides updates of 1e-6.
-DPO_RATE_SHARE = 0.5
+# DPO and RL are usually run slower still, but in a short run the rounding of bf16 hides updates of 1e-6.
+SLOW_RATE_SHARE = 0.5
 
 
 class TrainSettings(Record):
     learning_rate: float | None = Field(default=None, gt=0, allow_inf_nan=False)
-    """The peak rate of AdamW. None means 1e-5 for a full fine-tune and 1e-4 for LoRA, and half of that for DPO."""
+    """The peak rate of AdamW. None means 1e-5, or 1e-4 for LoRA, and half of that for DPO and GRPO."""
     epochs: int = Field(default=3, gt=0)
     """Passes over the examples."""
     batch_size: int = Field(default=16, gt=0)
-    """Examples, or pairs, per optimiser step."""
+    """Examples, pairs or groups of rollouts in a step."""
     warmup: float = Field(default=0.1, ge=0, lt=1)
     """The share of the steps over which the learning rate rises to its peak."""
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
@@ -49,6 +49,8 @@ class TrainSettings(Record):
     """
     activation_checkpointing: bool = False
     """Recompute activations in the backward pass: far less memory, about a third more time."""
+    report_to: tuple[str, ...] = ()
+    """Trackers to log each step to, besides the run: tensorboard, wandb, mlflow, or another that Accelerate knows."""
 
     @property
     def peak_learning_rate(self) -> float:
@@ -56,8 +58,8 @@ class TrainSettings(Record):
             return self.learning_rate
         return FULL_LEARNING_RATE if self.lora_rank is None else LORA_LEARNING_RATE
 
-    def for_dpo(self) -> Self:
-        rate = self.learning_rate or self.peak_learning_rate * DPO_RATE_SHARE
+    def slowed(self) -> Self:
+        rate = self.learning_rate or self.peak_learning_rate * SLOW_RATE_SHARE
         return self.model_copy(update={"learning_rate": rate})
 
     @property
@@ -70,5 +72,5 @@ class TrainSettings(Record):
 
     def identity(self) -> dict[str, Any]:
         """The settings that affect every objective's results. An objective adds its own, where it uses them."""
-        memory_for_time = {"tokens_per_pass", "activation_checkpointing"}
-        return self.model_dump(mode="json", exclude=memory_for_time | {"beta", "chat_data", "eta"})
+        no_effect = {"tokens_per_pass", "activation_checkpointing", "report_to"}
+        return self.model_dump(mode="json", exclude=no_effect | {"beta", "chat_data", "eta"})

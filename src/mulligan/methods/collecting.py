@@ -4,12 +4,13 @@ import logging
 import random
 from collections.abc import Sequence
 
+from mulligan.core.episode import Origin
 from mulligan.core.errors import MulliganError
 from mulligan.core.record import derive_seed
 from mulligan.core.tasks import Task
 from mulligan.methods.job import Job
 from mulligan.methods.planting import plant_mistake
-from mulligan.rollout.branching import Branch
+from mulligan.rollout.branching import Branch, Briefing
 
 log = logging.getLogger(__name__)
 
@@ -24,20 +25,24 @@ async def collect(job: Job, tasks: Sequence[Task], *, samples: int, faults: floa
         origin = job.origin("collect", task, "train", sample)
         if job.stored(origin) or not (briefing := await job.brief(origin)):
             return
-        draw, seed = random.Random(origin.seed).random(), derive_seed(origin.seed, "trouble")
-        if draw < faults:
-            branch = Branch(origin.model_copy(update={"faults": briefing.schedule(seed)}))
-        elif draw < faults + mistakes and (mistake := plant_mistake(briefing, seed)):
-            planted = origin.model_copy(update={"variant": mistake.kind, "keeps_mistake": True})
-            branch = Branch(planted, context=mistake.steps)
-        else:
-            unplanted += draw < faults + mistakes
-            branch = Branch(origin)
+        draw = random.Random(origin.seed).random()
+        branch = troubled(origin, briefing, draw, faults=faults, mistakes=mistakes)
+        unplanted += faults <= draw < faults + mistakes and not branch.context
         await job.run(branch, briefing)
 
     await job.for_each("collect", [(task, sample) for task in tasks for sample in range(samples)], attempt)
     if unplanted:
         log.warning("%d episodes got no planted mistake, since their tasks have no reference() with calls.", unplanted)
+
+
+def troubled(origin: Origin, briefing: Briefing, draw: float, *, faults: float, mistakes: float) -> Branch:
+    """A first attempt. `draw`, from 0 to 1, decides whether it meets a fault, starts from a mistake, or is clean."""
+    seed = derive_seed(origin.seed, "trouble")
+    if draw < faults:
+        return Branch(origin.model_copy(update={"faults": briefing.schedule(seed)}))
+    if draw < faults + mistakes and (mistake := plant_mistake(briefing, seed)):
+        return Branch(origin.model_copy(update={"variant": mistake.kind, "keeps_mistake": True}), context=mistake.steps)
+    return Branch(origin)
 
 
 async def demonstrate(job: Job, tasks: Sequence[Task]) -> None:

@@ -10,7 +10,7 @@ from jinja2 import TemplateError
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.messages import Message, ToolSpec
-from mulligan.core.tokens import Row, TokenExample
+from mulligan.core.tokens import TokenExample, rows_of
 from mulligan.models.chat_template import ChatTemplate
 
 if TYPE_CHECKING:
@@ -73,17 +73,11 @@ class Renderer:
 
     def rows(self, messages: Sequence[Message], tools: Sequence[ToolSpec], trained: Collection[int]) -> TokenExample:
         """Rows with loss on the assistant messages at `trained`, each in the context that `prompt` gives it."""
-        rows: list[Row] = []
-        for index in sorted(set(trained)):
+        indices = sorted(set(trained))
+        for index in indices:
             if not 0 <= index < len(messages) or messages[index].role != "assistant":
                 raise ValueError(f"Message {index} is not an assistant turn, so it cannot be trained.")
-            context = self.prompt(messages[:index], tools)
-            turn = self._faithful_turn(messages[index], tools)
-            continues = rows and context[: len(rows[-1].ids)] == rows[-1].ids
-            earlier = rows.pop().weights if continues else ()
-            weights = earlier + (0.0,) * (len(context) - len(earlier)) + (1.0,) * len(turn)
-            rows.append(Row(context + turn, weights))
-        return tuple(rows)
+        return rows_of((self.prompt(messages[:i], tools), self._faithful_turn(messages[i], tools)) for i in indices)
 
     def _faithful_turn(self, message: Message, tools: Sequence[ToolSpec]) -> tuple[int, ...]:
         """The turn's ids, provided that a model which sampled them would be understood to have said `message`."""

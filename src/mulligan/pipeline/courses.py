@@ -29,7 +29,7 @@ Choice = TypeVar("Choice")
 @dataclass(frozen=True)
 class Course:
     train: Callable[..., TrainResult]
-    """Takes the model's name, then `settings`, `state_dir` and `out` by name."""
+    """Takes the model's name, then `settings` and `outputs` by name."""
     funnel: Funnel
     tasks: set[str]
     identity: dict[str, Any]

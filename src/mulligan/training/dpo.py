@@ -1,7 +1,6 @@
 """Direct preference optimisation. Both sides of a pair lie in one tree, so their context is computed once."""
 
 import json
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,8 +15,8 @@ from mulligan.core.progress import progress
 from mulligan.core.tokens import TokenExample
 from mulligan.core.train_settings import TrainSettings
 from mulligan.training.allocator import keeping_freed_memory
-from mulligan.training.logprobs import label_logprobs, pack_for, plan_passes_for
-from mulligan.training.loop import Loop, Step, TrainResult
+from mulligan.training.logprobs import bundle_logprobs
+from mulligan.training.loop import EpochLoop, Outputs, Step, TrainResult
 from mulligan.training.packing import PackedTree
 
 
@@ -35,19 +34,17 @@ class TokenPair:
         return self.chosen + self.rejected
 
 
-def train_dpo(
-    model_name: str, pairs: Sequence[TokenPair], settings: TrainSettings, *, state_dir: Path, out: Path
-) -> TrainResult:
+def train_dpo(model_name: str, pairs: Sequence[TokenPair], settings: TrainSettings, outputs: Outputs) -> TrainResult:
     """Like `train_sft`. The reference is the model as it starts, so no second model is held."""
     sides = [(len(pair.chosen), pair.weight) for pair in pairs]
-    loop = Loop(model_name, [pair.rows for pair in pairs], settings.for_dpo(), "dpo", settings.beta, sides)
-    reference = _reference_margins(loop, pairs, settings, state_dir / f"reference-{loop.job}.json")
+    loop = EpochLoop(model_name, [pair.rows for pair in pairs], settings.slowed(), "dpo", settings.beta, sides)
+    reference = _reference_margins(loop, pairs, settings, outputs.state_dir / f"reference-{loop.job}.json")
 
     def backward(number: int) -> Step:
         batch = loop.batches[number]
         return dpo_backward(loop.model, [pairs[index] for index in batch], reference[batch], settings)
 
-    return loop.run(backward, state_dir=state_dir, out=out)
+    return loop.run(backward, outputs)
 
 
 def dpo_backward(
@@ -67,24 +64,16 @@ def dpo_backward(
 def _margins_by_pass(
     model: PreTrainedModel, pairs: Sequence[TokenPair], tokens_per_pass: int | None
 ) -> Iterator[tuple[list[int], Tensor, list[PackedTree]]]:
-    """A margin is the chosen side's log-probability less the rejected side's.
-
-    The loss is not a sum over rows, so a pair is never split between passes.
-    """
-    for indices in plan_passes_for(model, [pair.rows for pair in pairs], tokens_per_pass):
-        together = [pairs[index] for index in indices]
-        trees = pack_for(model, [row for pair in together for row in pair.rows], sys.maxsize)
-        by_row: dict[int, Tensor] = {}
-        for tree in trees:
-            logprobs = label_logprobs(model, tree)
-            by_row |= {row: logprobs[labels].sum() for row, labels in tree.row_labels.items()}
-        sizes = [len(side) for pair in together for side in (pair.chosen, pair.rejected)]
-        rows = torch.stack([by_row[row] for row in range(sum(sizes))])
-        sides = torch.stack([side.sum() for side in torch.split(rows, sizes)])
-        yield indices, sides[::2] - sides[1::2], trees
+    """A margin is the chosen side's log-probability less the rejected side's."""
+    for by_pair, trees in bundle_logprobs(model, [pair.rows for pair in pairs], tokens_per_pass):
+        margins = []
+        for index, rows in by_pair.items():
+            chosen = len(pairs[index].chosen)
+            margins.append(torch.cat(rows[:chosen]).sum() - torch.cat(rows[chosen:]).sum())
+        yield list(by_pair), torch.stack(margins), trees
 
 
-def _reference_margins(loop: Loop, pairs: Sequence[TokenPair], settings: TrainSettings, file: Path) -> Tensor:
+def _reference_margins(loop: EpochLoop, pairs: Sequence[TokenPair], settings: TrainSettings, file: Path) -> Tensor:
     """Computed in the batches of the first epoch, which share the most, and kept in `file` for a resumed run."""
     with suppress(FileNotFoundError, ValueError):
         return torch.tensor(json.loads(file.read_bytes()), device=loop.model.device)

@@ -1,6 +1,9 @@
 """A model made ready for training, and its way back to an ordinary checkpoint."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -30,9 +33,8 @@ class Learner:
         device = default_device()
         dtype = {"auto": fast_dtype(device), "bf16": torch.bfloat16, "fp32": torch.float32}[settings.precision]
         self.model = load_model(model_name, dtype=dtype, device=device).requires_grad_()
-        if settings.lora_rank is not None:
-            torch.manual_seed(derive_seed(settings.seed, "adapters"))
-            _add_adapters(self.model, settings.lora_rank)
+        torch.manual_seed(derive_seed(settings.seed, "adapters"))
+        self._adapted = None if settings.lora_rank is None else _add_adapters(self.model, settings.lora_rank)
         _prepare(self.model, settings)
 
         weights = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
@@ -41,6 +43,22 @@ class Learner:
             exact = load_model(model_name, dtype=torch.float32, device=device)
         masters = {name: exact.get_parameter(name).detach().float() for name in weights}
         self.optimizer = MasterOptimizer(weights, masters, settings, total_steps)
+
+    @contextmanager
+    def reference(self) -> Iterator[PreTrainedModel]:
+        """The model as it started, without gradients. Only a full fine-tune needs a second copy for that."""
+        with torch.no_grad():
+            if self._adapted is None:
+                yield self._frozen
+            else:
+                with self._adapted.disable_adapter():
+                    yield self.model
+
+    @cached_property
+    def _frozen(self) -> PreTrainedModel:
+        frozen = load_model(self._model_name, dtype=self.model.dtype, device=self.model.device)
+        frozen.set_attn_implementation(self.model.config._attn_implementation)
+        return frozen
 
     def save(self, out: Path) -> None:
         """Write an ordinary checkpoint, with any adapters merged. It is in fp32, which keeps small updates."""

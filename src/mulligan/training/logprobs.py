@@ -1,7 +1,8 @@
 """The log-probability of each label in a packed tree. Every loss is built on this."""
 
 import inspect
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -22,17 +23,27 @@ def pack_for(model: PreTrainedModel, rows: Sequence[Row], tokens_per_pass: int |
     return pack(rows, tokens_per_pass if _reads_trees(model) else 1)
 
 
-def plan_passes_for(
-    model: PreTrainedModel, bundles: Sequence[Sequence[Row]], tokens_per_pass: int | None
-) -> list[list[int]]:
-    """For a loss that needs all the rows of a bundle at once: the bundles that fit in memory together."""
-    return plan_passes(bundles, tokens_per_pass if _reads_trees(model) else 1)
+def bundle_logprobs(
+    model: PreTrainedModel, bundles: Sequence[Sequence[Row]], tokens_per_pass: int | None, temperature: float = 1.0
+) -> Iterator[tuple[dict[int, list[Tensor]], list[PackedTree]]]:
+    """For a loss that is not a sum over rows, and needs all those of a bundle in one pass.
+
+    Each pass gives, by a bundle's index, the log-probabilities of the trained tokens of each of its rows.
+    """
+    for indices in plan_passes(bundles, tokens_per_pass if _reads_trees(model) else 1):
+        trees = pack_for(model, [row for index in indices for row in bundles[index]], sys.maxsize)
+        by_row: dict[int, Tensor] = {}
+        for tree in trees:
+            logprobs = label_logprobs(model, tree, temperature)
+            by_row |= {row: logprobs[labels] for row, labels in tree.row_labels.items()}
+        in_order = (by_row[row] for row in sorted(by_row))
+        yield {index: [next(in_order) for _ in bundles[index]] for index in indices}, trees
 
 
-def label_logprobs(model: PreTrainedModel, tree: PackedTree) -> Tensor:
+def label_logprobs(model: PreTrainedModel, tree: PackedTree, temperature: float = 1.0) -> Tensor:
     """One differentiable fp32 value for each label of the tree."""
     if not _reads_trees(model):
-        return _chain_logprobs(model, tree)
+        return _chain_logprobs(model, tree, temperature)
 
     ids, depths, sources, labels = (
         torch.as_tensor(values, device=model.device)
@@ -43,7 +54,7 @@ def label_logprobs(model: PreTrainedModel, tree: PackedTree) -> Tensor:
     hidden = output.last_hidden_state[0].index_select(0, sources)
 
     def score(hidden: Tensor, labels: Tensor) -> Tensor:
-        return _pick(head_logits(model, hidden), labels)
+        return _pick(head_logits(model, hidden), labels, temperature)
 
     # Each chunk's logits are dropped and computed again, except the last one's, which the backward pass needs first.
     size = max(1, LOGITS_PER_CHUNK // model.config.vocab_size)
@@ -52,7 +63,7 @@ def label_logprobs(model: PreTrainedModel, tree: PackedTree) -> Tensor:
     return torch.cat(scores[::-1])
 
 
-def _chain_logprobs(model: PreTrainedModel, chain: PackedTree) -> Tensor:
+def _chain_logprobs(model: PreTrainedModel, chain: PackedTree, temperature: float) -> Tensor:
     """Through the model's own forward pass, which is right for any architecture."""
     if not np.array_equal(chain.depths, np.arange(len(chain.ids))):
         raise ValueError("this model cannot read a tree with branches; pack its rows with pack_for")
@@ -60,12 +71,15 @@ def _chain_logprobs(model: PreTrainedModel, chain: PackedTree) -> Tensor:
         torch.as_tensor(values, device=model.device) for values in (chain.ids, chain.label_sources, chain.label_ids)
     )
     if "logits_to_keep" in inspect.signature(model.forward).parameters:
-        return _pick(model(input_ids=ids[None], use_cache=False, logits_to_keep=sources).logits[0], labels)
-    return _pick(model(input_ids=ids[None], use_cache=False).logits[0, sources], labels)
+        logits = model(input_ids=ids[None], use_cache=False, logits_to_keep=sources).logits[0]
+    else:
+        logits = model(input_ids=ids[None], use_cache=False).logits[0, sources]
+    return _pick(logits, labels, temperature)
 
 
-def _pick(logits: Tensor, labels: Tensor) -> Tensor:
-    return -torch.nn.functional.cross_entropy(logits.float(), labels, reduction="none")
+def _pick(logits: Tensor, labels: Tensor, temperature: float) -> Tensor:
+    scores = logits.float() if temperature == 1 else logits.float() / temperature
+    return -torch.nn.functional.cross_entropy(scores, labels, reduction="none")
 
 
 def _reads_trees(model: PreTrainedModel) -> bool:

@@ -1,7 +1,6 @@
 """Supervised fine-tuning."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 from transformers import PreTrainedModel
@@ -10,7 +9,7 @@ from mulligan.core.record import digest
 from mulligan.core.tokens import Row, TokenExample
 from mulligan.core.train_settings import TrainSettings
 from mulligan.training.logprobs import label_logprobs, pack_for
-from mulligan.training.loop import Loop, Step, TrainResult
+from mulligan.training.loop import EpochLoop, Outputs, Step, TrainResult
 from mulligan.training.packing import PackedTree
 from mulligan.training.validation import check_examples, check_fit
 
@@ -19,17 +18,15 @@ def train_sft(
     model_name: str,
     examples: Sequence[TokenExample],
     settings: TrainSettings,
-    *,
-    state_dir: Path,
-    out: Path,
+    outputs: Outputs,
     chats: Sequence[TokenExample] = (),
 ) -> TrainResult:
-    """Fine-tune a model and write it to `out`. After a kill, the same call goes on from the state in `state_dir`.
+    """Fine-tune a model. After a kill, the same call goes on from the saved state.
 
     Each step also takes the next few `chats`, starting over at their end, and gives them `1 - eta` of its loss.
     """
     mix = (settings.eta, [digest(chat) for chat in chats]) if chats else ()
-    loop = Loop(model_name, examples, settings, *mix)
+    loop = EpochLoop(model_name, examples, settings, *mix)
     if chats:
         check_examples(chats)
         check_fit(chats, loop.model.config)
@@ -42,7 +39,7 @@ def train_sft(
         trees = pack_for(loop.model, rows, settings.tokens_per_pass)
         return Step(sft_backward(loop.model, trees), rows, trees)
 
-    return loop.run(backward, state_dir=state_dir, out=out)
+    return loop.run(backward, outputs)
 
 
 def sft_backward(model: PreTrainedModel, trees: Sequence[PackedTree]) -> float:

@@ -1,0 +1,1 @@
+"""Training on groups of rollouts that the policy samples as it learns."""

@@ -1,0 +1,104 @@
+"""Where groups of rollouts come from, for each of the two rewards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from mulligan.core.episode import Episode, Review
+from mulligan.core.errors import ModelError
+from mulligan.core.model import Request, Sampling
+from mulligan.core.policy_settings import PolicySettings
+from mulligan.core.record import derive_seed
+from mulligan.core.skills import Diagnosis, Skill
+from mulligan.core.tasks import Task
+from mulligan.core.tree import Path, agent_view, turn_end
+from mulligan.methods.collecting import troubled
+from mulligan.methods.job import Job
+from mulligan.methods.on_policy.advice import advice_for
+from mulligan.methods.on_policy.places import Place
+from mulligan.methods.on_policy.recording import Recorder
+from mulligan.methods.perturb.reward import turn_reward
+from mulligan.methods.resft import is_over
+from mulligan.rollout.branching import Branch
+from mulligan.training import Rollout
+
+METHOD = "grpo"
+
+
+class Groups(Protocol):
+    def task(self, place: Place) -> Task: ...
+
+    async def sample(self, place: Place, member: int, policy: Recorder) -> Rollout | str:
+        """One rollout of a group, or why it is unscored."""
+        ...
+
+
+@dataclass(frozen=True)
+class VerifierGroups:
+    """Whole episodes, which are stored in the run. A group's members differ only in their sampling seeds."""
+
+    job: Job
+    settings: PolicySettings
+    tasks: Sequence[Task]
+    failures: Sequence[tuple[Episode, Diagnosis | None]]
+    skills: Sequence[Skill]
+
+    def task(self, place: Place) -> Task:
+        return place.pick(self.failures)[0].task if self._from_failure(place) else place.pick(self.tasks)
+
+    async def sample(self, place: Place, member: int, policy: Recorder) -> Rollout | str:
+        job, settings = self.job, self.settings
+        assert job.agent is not None
+        group = job.origin(METHOD, self.task(place), "train", place.number, place.wave)
+        own = job.origin(METHOD, group.task, "train", place.number, place.wave, member)
+        diagnosis = None
+        if self._from_failure(place):
+            failure, diagnosis = place.pick(self.failures)
+            history = _history_of(failure, diagnosis)
+            start = Branch(group.model_copy(update={"parent": failure.id, "faults": failure.faults}), history)
+        elif briefing := await job.brief(own):
+            start = troubled(group, briefing, place.draw, faults=settings.faults, mistakes=settings.mistakes)
+        else:
+            return "the environment crashed as it started"
+        branch = replace(start, origin=start.origin.model_copy(update={"id": own.id, "seed": own.seed}))
+        episode = await job.runner.run(branch, replace(job.agent, model=policy))
+        reward = episode.verdict.score
+        job._record(episode, Review(rejection="unscored" if reward is None else "on_policy_rollout"))
+        if reward is None:
+            return episode.verdict.error
+        always = settings.distill_on == "all"
+        advice = advice_for(episode, self.skills, diagnosis, always=always) if settings.distill else None
+        return policy.rollout(reward, advice)
+
+    def _from_failure(self, place: Place) -> bool:
+        return place.draw > 1 - self.settings.from_failures
+
+
+@dataclass(frozen=True)
+class ReflectionGroups:
+    """One turn after a perturbation, held against the verified one. Nothing is executed, so nothing is stored."""
+
+    perturbed: Sequence[Episode]
+    sampling: Sampling
+    seed: int
+
+    def task(self, place: Place) -> Task:
+        return place.pick(self.perturbed).task
+
+    async def sample(self, place: Place, member: int, policy: Recorder) -> Rollout | str:
+        episode = place.pick(self.perturbed)
+        history = tuple(message for _, message in agent_view(episode.path[: episode.branch]))
+        seed = derive_seed(self.seed, METHOD, place.number, place.wave, member)
+        try:
+            completion = await policy.complete(Request(history, episode.path[0].tools, self.sampling, seed))
+        except ModelError as error:
+            return str(error)
+        return policy.rollout(turn_reward(completion.message, episode.path[episode.branch].message))
+
+
+def _history_of(failure: Episode, diagnosis: Diagnosis | None) -> Path:
+    """With the wrong turn and its damage, unless the episode cannot go on from there."""
+    if diagnosis is None:
+        return failure.path[: failure.branch]
+    after = failure.path[: turn_end(failure.path, diagnosis.message_index)]
+    return failure.path[: diagnosis.message_index] if is_over(failure, after) else after

@@ -1,0 +1,44 @@
+"""Keeps what the engine read and sampled in one rollout, so that no text is ever encoded again for training."""
+
+from dataclasses import replace
+
+from mulligan.core.model import Completion, Guidance, Request, TokenTrace
+from mulligan.core.tokens import TokenExample, rows_of
+from mulligan.models.local import LocalModel
+from mulligan.training import Rollout
+
+
+class Recorder:
+    """The policy, for one rollout."""
+
+    def __init__(self, policy: LocalModel) -> None:
+        self._policy = policy
+        self._turns: list[tuple[Request, TokenTrace]] = []
+
+    async def complete(self, request: Request) -> Completion:
+        completion = await self._policy.complete(request)
+        assert completion.tokens and completion.tokens.weights_version == self._policy.engine.weights_version
+        self._turns.append((request, completion.tokens))
+        return completion
+
+    async def aclose(self) -> None:
+        return None
+
+    def rollout(self, reward: float, advice: Guidance | None = None) -> Rollout | str:
+        if not self._turns:
+            return "the episode was over before the policy had a turn"
+        traces = [trace for _, trace in self._turns]
+        rows = rows_of((trace.prompt_ids, trace.sampled_ids) for trace in traces)
+        logprobs = tuple(logprob for trace in traces for logprob in trace.logprobs)
+        return Rollout(rows, logprobs, reward, self._advised(advice) if advice else ())
+
+    def _advised(self, advice: Guidance) -> TokenExample:
+        """Empty if the advice leaves no room for a turn."""
+
+        def context(request: Request, trace: TokenTrace) -> tuple[int, ...]:
+            if len(request.history) < advice.position:
+                return trace.prompt_ids
+            return self._policy.renderer.prompt(replace(request, guidance=advice).messages(), request.tools)
+
+        rows = rows_of((context(request, trace), trace.sampled_ids) for request, trace in self._turns)
+        return rows if all(len(row.ids) <= self._policy.engine.context_length for row in rows) else ()

@@ -24,8 +24,8 @@ class Needs(Record):
 
     def pip_arguments(self) -> list[list[str]]:
         """Of each `pip install` to run, in order."""
-        steps = ([], self.packages), (["--no-deps"], self.without_dependencies)
-        return [[*flags, *packages] for flags, packages in steps if packages]
+        steps = self.packages, self.without_dependencies and ["--no-deps", *self.without_dependencies]
+        return [step for step in steps if step]
 
 
 def require(benchmark: str) -> None:

@@ -45,7 +45,7 @@ def tools_of_api(api: str, *, brief: bool = False) -> tuple[ToolSpec, ...]:
 
 
 def _json_schema(schema: dict[str, Any], brief: bool) -> dict[str, Any]:
-    converted = schema | {"type": _JSON_TYPES.get(schema["type"], schema["type"])}
+    converted: dict[str, Any] = schema | {"type": _JSON_TYPES.get(schema["type"], schema["type"])}
     if "properties" in schema:
         converted["properties"] = {name: _json_schema(field, brief) for name, field in schema["properties"].items()}
     if "items" in schema:

@@ -73,7 +73,7 @@ def curve(result, name):
 
 
 def test_the_reward_rises_and_every_step_samples_from_the_weights_of_that_step(train):
-    result = train(steps=12, group_size=8, temperature=0.7, learning_rate=0.1, schedule="constant")
+    result = train(steps=12, group_size=8, temperature=0.7, learning_rate=0.3, schedule="constant", kl=0.001)
     assert fmean(curve(result, "reward")[-3:]) > fmean(curve(result, "reward")[:3]) + 0.25
     assert curve(result, "kl")[0] == 0 < curve(result, "kl")[-1]
     # With a stale cache or another temperature, the engine's log-probabilities would not be the trainer's.

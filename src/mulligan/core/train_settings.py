@@ -67,7 +67,7 @@ class TrainSettings(Record):
         """In proportion to their share of the loss, but never more than the examples."""
         return min(self.batch_size, math.ceil(round(self.batch_size * (1 - self.eta) / self.eta, 9)))
 
-    def steps(self, examples: int) -> int:
+    def steps_for(self, examples: int) -> int:
         return self.epochs * math.ceil(examples / self.batch_size)
 
     def identity(self) -> dict[str, Any]:

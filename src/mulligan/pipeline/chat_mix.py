@@ -24,7 +24,7 @@ def sample_chats(
     renderer: Renderer, settings: TrainSettings, examples: int
 ) -> tuple[list[TokenExample], Funnel | None]:
     """Fresh chats for every step, if the file has that many. It is streamed, and only what is drawn is tokenized."""
-    needed = settings.steps(examples) * settings.chats_per_step
+    needed = settings.steps_for(examples) * settings.chats_per_step
     if settings.chat_data is None or not needed:
         return [], None
     fates: Counter[str | None] = Counter()

@@ -18,6 +18,8 @@ from .methods.reflexion.library import Reflexion as Reflexion
 from .methods.reflexion.trial import ReflexionResult as ReflexionResult
 from .methods.reflexion.trial import Trace as Trace
 from .pipeline.commands.audit import audit as audit
+from .pipeline.commands.bench_build import bench_build as bench_build
+from .pipeline.commands.bench_score import bench_score as bench_score
 from .pipeline.commands.check_env import check_env as check_env
 from .pipeline.commands.collect import collect as collect
 from .pipeline.commands.demo import demo as demo

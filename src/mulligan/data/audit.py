@@ -7,7 +7,7 @@ from mulligan.core.episode import Episode, Review
 from mulligan.core.errors import EnvError
 from mulligan.core.record import Record, as_text
 from mulligan.core.tree import Path, opening_of
-from mulligan.data.review import is_repair, review_log
+from mulligan.data.review import PERTURB, is_repair, review_log
 from mulligan.rollout.branching import Runner
 from mulligan.store import Store
 
@@ -85,6 +85,10 @@ def _results_match_calls(path: Path) -> bool:
 def _descends(episode: Episode, parent: Episode | None) -> bool:
     if parent is None or parent.faults != episode.faults or parent.task.fingerprint != episode.task.fingerprint:
         return False
-    restored = takewhile(lambda event: event.kind not in ("note", "interrupted"), episode.path[: episode.branch])
+    history = episode.path[: episode.branch]
+    if episode.method == PERTURB:  # its last turns, two at most, are the perturbation
+        turns = [index for index, event in enumerate(history) if event.kind == "action"]
+        history = history[: min(turns[-2:], default=0)]
+    restored = takewhile(lambda event: event.kind not in ("note", "interrupted"), history)
     inherited = tuple(restored)[len(opening_of(episode.path)) :]
     return inherited == parent.path[len(opening_of(parent.path)) :][: len(inherited)]

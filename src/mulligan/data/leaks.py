@@ -34,6 +34,16 @@ def find_leak(path: Path, written: list[int], guidance: str, hidden: str) -> Lea
     return None
 
 
+def find_unseen_argument(path: Path, index: int, hidden: str) -> Leak | None:
+    """Check the calls at `index` where earlier calls were scripted. Those, and errors that echo them, show nothing."""
+
+    def without(event: Event, **blanks: object) -> Event:
+        return event.model_copy(update={"message": event.message.model_copy(update=blanks)})
+
+    seen = (without(event, content="") if event.error else without(event, tool_calls=()) for event in path[:index])
+    return find_leak((*seen, without(path[index], content="")), [index], "", hidden)
+
+
 def _check(event: Event, before: Path, guidance: str, names: set[str], hidden: str) -> Leak | None:
     text = _text(event)
     visible = "\n".join([*map(_text, before), *(_flat(tool.to_openai()) for tool in before[0].tools)])

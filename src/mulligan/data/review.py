@@ -1,11 +1,17 @@
 """The one way from an episode to an example."""
 
+from collections.abc import Sequence
+
 from mulligan.core.episode import FINISHED, Episode, Review, Scope
 from mulligan.core.errors import EnvError, ReplayError
+from mulligan.core.messages import ToolCall
 from mulligan.core.tree import executed_calls
-from mulligan.data.leaks import find_leak
+from mulligan.data.leaks import Leak, find_leak, find_unseen_argument
 from mulligan.data.mistakes import find_mistakes
 from mulligan.rollout.branching import Runner
+
+PERTURB = "perturb"
+"""The method whose episodes start from a spoilt copy of a verified one, and mend it in the turn at their branch."""
 
 
 def review_log(episode: Episode, hidden: str) -> Review:
@@ -19,11 +25,11 @@ def review_log(episode: Episode, hidden: str) -> Review:
         return Review(rejection="unfinished", detail=verdict.stop_reason)
     if episode.omission:
         return Review(rejection=episode.omission)
-    if episode.parent or episode.guidance:
-        notes = [index for index, event in enumerate(episode.path) if (event.kind, event.author) == ("note", "user")]
-        if leak := find_leak(episode.path, [*notes, *_continuation(episode)], episode.guidance, hidden):
-            return Review(rejection=leak.reason, detail=leak.detail)
+    if leak := _leak(episode, hidden):
+        return Review(rejection=leak.reason, detail=leak.detail)
     trained = trainable_turns(episode)
+    if episode.method == PERTURB and episode.branch not in trained:
+        return Review(rejection="target_is_mistake")
     return Review(trained=trained, scope=_scope(episode)) if trained else Review(rejection="nothing_to_train")
 
 
@@ -51,6 +57,22 @@ def trainable_turns(episode: Episode) -> tuple[int, ...]:
     mistakes = [] if episode.method == "demonstration" else find_mistakes(episode.path)
     masked = {mistake.message_index for mistake in mistakes} - _rightly_refused(episode)
     return tuple(sorted(set(_continuation(episode)) - masked))
+
+
+def with_reference(episode: Episode, calls: Sequence[ToolCall]) -> Episode:
+    """A pass keeps the right calls where they decide whether a refused call gets loss."""
+    refused = episode.passed and any(event.error == "refused" for event in episode.path)
+    return episode.model_copy(update={"reference": tuple(calls)}) if refused else episode
+
+
+def _leak(episode: Episode, hidden: str) -> Leak | None:
+    path, written = episode.path, _continuation(episode)
+    if episode.method == PERTURB:  # the user's notes are its source's, and no guidance shaped them
+        return find_unseen_argument(path, episode.branch, hidden) or find_leak(path, written, "", hidden)
+    if not (episode.parent or episode.guidance):
+        return None
+    notes = [index for index, event in enumerate(path) if (event.kind, event.author) == ("note", "user")]
+    return find_leak(path, [*notes, *written], episode.guidance, hidden)
 
 
 def _rightly_refused(episode: Episode) -> set[int]:

@@ -1,23 +1,27 @@
 """The `repair` stage."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from mulligan.core.episode import FIRST_ATTEMPTS
 from mulligan.core.errors import MulliganError
 from mulligan.core.record import digest
 from mulligan.core.skills import load_skills
 from mulligan.data.examples import Funnel, belongs, select
+from mulligan.data.review import PERTURB
 from mulligan.data.stats import funnels_by
 from mulligan.diagnosis.investigation import Investigator
+from mulligan.methods.job import Job
+from mulligan.methods.perturb.method import perturb_all, verified_passes
 from mulligan.methods.repairing import Repairer
 from mulligan.pipeline.calling import command, wait_for
 from mulligan.pipeline.commands.diagnose import investigate
 from mulligan.pipeline.commands.import_episodes import adopt_imports
 from mulligan.pipeline.commands.skills import mine, usable_failures
-from mulligan.pipeline.jobs import load_runner, open_job
+from mulligan.pipeline.jobs import DEFAULT_CONCURRENCY, load_runner, open_job
 from mulligan.pipeline.options import RepairOptions
 from mulligan.pipeline.registry import load_methods
 from mulligan.pipeline.roles import actor
@@ -30,6 +34,8 @@ class Repaired(Funnel):
     failures: int
     repaired: int
     """Failures with an accepted repair by any method."""
+    perturbed: int
+    """Verified passes that `perturb` started from."""
     by_method: dict[str, Funnel]
 
 
@@ -49,13 +55,16 @@ async def repair_round(
             Runner(runner.factory.with_pass_mark(options.pass_mark)),
             settings | {"mark": options.pass_mark},
         )
+    settings |= {"collected": collected}
+    if not methods:
+        return await _only_perturb(run, runner, options, settings, round)
     skills = load_skills(options.skills) if options.skills else list(runner.factory.cls.skills())
     with Store.open(run, "write") as store:
         await adopt_imports(store, runner, options.concurrency)
         families = dict(islice(_failures(store, runner, options, collected), options.failures))
         investigator = Investigator(store, runner)
         await investigate(investigator, list(families), options.concurrency)
-        settings |= {"temperature": options.temperature, "skills": digest(skills), "collected": collected}
+        settings |= {"temperature": options.temperature, "skills": digest(skills)}
         if not skills:  # not from repairs, or a resumed job would find other skills than it started with
             skills = (await mine(investigator, list(families), None, options.concurrency, from_repairs=False)).skills
     async with open_job(run, "repair", runner, actor(options, run), options, round=round, **settings) as job:
@@ -65,14 +74,45 @@ async def repair_round(
             await repairer.repair_within(options.budget, cases, *_pool(job.store, collected))
         else:
             await repairer.repair_all(cases)
-        fates = [(c, rejection) for c, rejection in select(job.store, jobs=[job.id]) if belongs(c.method, methods)]
-        return Repaired(
-            **dict(Funnel.of(Counter(rejection for _, rejection in fates))),
-            job=job.id,
-            failures=len(families),
-            repaired=len({case.failure for case in cases if case.accepted}),
-            by_method=funnels_by("method", fates),
-        )
+        perturbed = await _perturb(job, options, collected) if PERTURB in options.method else 0
+        names = [*methods, PERTURB] if PERTURB in options.method else list(methods)
+        repaired = len({case.failure for case in cases if case.accepted})
+        return _result(job, names, failures=len(families), repaired=repaired, perturbed=perturbed)
+
+
+async def _only_perturb(
+    run: Path, runner: Runner, options: RepairOptions, settings: dict[str, Any], round: int
+) -> Repaired:
+    """No model takes part, so none is loaded or named."""
+    with Store.open(run, "write") as store:
+        await adopt_imports(store, runner, options.concurrency)
+        identity = {"environment": runner.factory.identity, "seed": options.seed, "round": round, **settings}
+        id, concurrency = store.jobs.start(PERTURB, identity, {}), options.concurrency or DEFAULT_CONCURRENCY
+        job = Job(id, store, runner, None, options.seed, round, concurrency)
+        perturbed = await _perturb(job, options, settings["collected"])
+        if not (perturbed or settings["collected"]):
+            raise MulliganError(
+                f"{run} has no verified pass of {runner.factory.name} to perturb; collect or import some, "
+                "or start from the reference solutions with `mulligan bench build`"
+            )
+        return _result(job, [PERTURB], failures=0, repaired=0, perturbed=perturbed)
+
+
+async def _perturb(job: Job, options: RepairOptions, collected: str | None) -> int:
+    """A round takes the passes that it collected, and the first takes the demonstrations too."""
+    sources = [
+        source.id
+        for source in verified_passes(job.store, job.runner.factory, options.dev_share)
+        if collected in (None, source.job) or (source.method == "demonstration" and job.round == 1)
+    ][: options.failures]
+    await perturb_all(job, sources, attempts=options.attempts, keep=options.keep, budget=options.budget)
+    return len(sources)
+
+
+def _result(job: Job, methods: Collection[str], **counts: int) -> Repaired:
+    fates = [(c, rejection) for c, rejection in select(job.store, jobs=[job.id]) if belongs(c.method, methods)]
+    funnel = Funnel.of(Counter(rejection for _, rejection in fates))
+    return Repaired(**dict(funnel), **counts, job=job.id, by_method=funnels_by("method", fates))
 
 
 def _failures(store: Store, runner: Runner, options: RepairOptions, collected: str | None) -> Iterator[tuple[str, str]]:

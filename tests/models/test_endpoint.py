@@ -103,6 +103,11 @@ def test_usage_may_be_missing(usage):
     assert answer_to(reply).usage == Usage(calls=1)
 
 
+def test_reasoning_that_is_only_in_the_total_counts_as_sampled():
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 115}
+    assert answer_to(Response(body={"choices": [{"message": says("Hi")}], "usage": usage})).usage.sampled_tokens == 105
+
+
 @pytest.mark.parametrize(
     ("reply", "raw"),
     [
@@ -158,6 +163,7 @@ def test_retries_honour_retry_after():
         (completion(says("Hal"), finish_reason="abort"), ModelError, "no chat completion", 1),
         (failure(400, "This model's maximum context length is 8192 tokens"), ContextFullError, "not fit", 1),
         (failure(400, "request exceeds the available context size"), ContextFullError, "not fit", 1),
+        (Response(400, {"detail": "The model takes at most 512 (`--max-model-len`)."}), ContextFullError, "not fit", 1),
         (Response(body={"error": {"message": "prompt is too long"}}), ContextFullError, "too long", 1),
         (failure(401, f"Bad key {KEY}"), MulliganError, "--base-url together with --api-key-env NAME", 1),
         (failure(403), MulliganError, "--api-key-env NAME", 1),

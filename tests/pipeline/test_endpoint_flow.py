@@ -1,7 +1,6 @@
 """The manual's Shop, unchanged, through the real command against a served model."""
 
 import json
-import re
 import signal
 import subprocess
 import sys
@@ -10,40 +9,18 @@ from pathlib import Path
 
 import pytest
 
-from mulligan.cli import main
-from tests.support.server import calls, failure, says, serve
+from tests.support.clerk import SHOP, clerk, command_line, compact
+from tests.support.server import failure, serve
 
-SHOP = f"{Path(__file__).parents[1] / 'support' / 'shop.py'}:Shop"
 SKILL = "Look at the code in the question once more."
 KEY = "sk-test-0123456789"
-
-
-def clerk(body):
-    """Mistypes the SKU, unless it has been told anything more than the question."""
-    messages = body["messages"]
-    if messages[-1]["role"] == "tool":
-        return says("I could not find it." if "unknown" in messages[-1]["content"] else messages[-1]["content"])
-    said = [message["content"] for message in messages if message["role"] == "user"]
-    sku = re.search(r"[A-Z]\d+", said[0])[0]
-    return calls("get_stock", sku=sku if len(said) > 1 or "\n" in said[0] else "A18")
 
 
 @pytest.fixture
 def mulligan(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("skills.toml").write_text(f'[[skill]]\nwhen = "unknown_sku"\ntext = "{SKILL}"\n')
-
-    def command(line, code=0):
-        try:
-            main([SHOP if word == "SHOP" else word for word in line.split()])
-            status = 0
-        except SystemExit as stop:
-            status = int(stop.code or 0)
-        out, err = capsys.readouterr()
-        assert status == code, err
-        return json.loads(out) if "--json" in line and code != 2 else out + err
-
-    return command
+    return command_line(capsys)
 
 
 def rows(file):
@@ -124,7 +101,7 @@ def test_a_key_goes_only_where_it_was_named_for_and_is_never_stored(mulligan, mo
         assert "pass its base URL too" in mulligan("repair run --env SHOP --api-key-env CLERK_KEY", 2)
         assert server.headers and not any("authorization" in headers for headers in server.headers)
         keyed = f"--base-url {server.url} --api-key-env CLERK_KEY"
-        mulligan(f"eval run --env SHOP {keyed} --baseline old --baseline-base-url {other.url}")
+        mulligan(f"eval run --env SHOP {keyed} --baseline {compact(name='old', base_url=other.url)}")
         assert other.headers and not any("authorization" in headers for headers in other.headers)
     assert not any(KEY.encode() in file.read_bytes() for file in Path("run").iterdir())
 
@@ -147,7 +124,7 @@ def test_a_killed_process_resumes_and_holds_the_run_meanwhile(mulligan):
             process.send_signal(signal.SIGKILL)
         release.set()
         mulligan(line)
-        assert len(server.requests) == 10 + 4 * 2
+        assert len(server.requests) == 10 + 4 * 2 - 1  # the reply that the killed episode had is not asked for again
     assert mulligan("stats run --json")["episodes"] == 8
 
 

@@ -14,6 +14,8 @@ class Response:
     status: int = 200
     body: object = ""
     headers: dict = field(default_factory=dict)
+    cut_at: int | None = None
+    """The connection is dropped after this many bytes of the body."""
 
 
 @dataclass
@@ -81,7 +83,8 @@ def serve(reply):
             for name, value in headers.items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(payload)
+            self.wfile.write(payload[: response.cut_at])
+            self.close_connection = response.cut_at is not None
 
         def log_message(self, *args):
             """Keep test output quiet."""

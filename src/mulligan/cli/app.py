@@ -14,8 +14,9 @@ import mulligan
 from mulligan.cli import bench, lessons
 from mulligan.cli.calling import Flat, Json, Run, do, keywords_of
 from mulligan.cli.text import printable
-from mulligan.core.errors import MulliganError
+from mulligan.core.errors import LimitError, MulliganError
 from mulligan.pipeline import options
+from mulligan.pipeline.model_options import Limits
 from mulligan.pipeline.train_options import TrainOptions
 
 app = App(
@@ -63,9 +64,11 @@ def check_env(env: str, /, *, tasks: int = 20, allow_external: bool = False, jso
 
 
 @app.command(sort_key=next(_order))
-def run(config: Path = Path("mulligan.toml"), /, *, json: Json = False) -> None:
+def run(
+    config: Path = Path("mulligan.toml"), /, *, given: Annotated[Limits | None, Flat] = None, json: Json = False
+) -> None:
     """Run every stage, for as many rounds as the config says."""
-    do("run", json, config)
+    do("run", json, config, **keywords_of(given))
 
 
 @app.command(sort_key=next(_order))
@@ -161,7 +164,7 @@ def main(arguments: list[str] | None = None) -> None:
         app(arguments, exit_on_error=False, print_error=False)
     except (MulliganError, CycloptsError, OSError) as error:
         print(f"mulligan: {printable(' '.join(_explain(error).split()))}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(3 if isinstance(error, LimitError) else 2)
     except KeyboardInterrupt:
         print("mulligan: stopped; the same command resumes", file=sys.stderr)
         sys.exit(130)

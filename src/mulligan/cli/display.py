@@ -19,6 +19,7 @@ from mulligan.cli.formatting import (
     rate_cell,
     table_of,
 )
+from mulligan.cli.spending import estimate_parts, spending_parts
 from mulligan.cli.text import printable
 from mulligan.core.skills import Lift
 from mulligan.data.examples import Funnel
@@ -41,6 +42,7 @@ from mulligan.pipeline.commands.show import Reviewed, Shown
 from mulligan.pipeline.commands.skills import Mined
 from mulligan.pipeline.commands.stats import RunStats
 from mulligan.pipeline.commands.train import Trained
+from mulligan.pipeline.estimates.result import Estimate
 
 Parts = Iterator[str | Table]
 _LINEAGE = {
@@ -58,6 +60,9 @@ def display(result: object) -> None:
 @singledispatch
 def parts(result: object) -> Parts:
     yield str(result)
+
+
+parts.register(Estimate, estimate_parts)
 
 
 @parts.register
@@ -181,7 +186,7 @@ def _(result: RunStats) -> Parts:
     yield f"Stop reasons: {count_list(result.stop_reasons)}"
     if result.causes:
         yield f"Causes of failure: {count_list(result.causes)}"
-    yield f"Sampled tokens: {result.sampled_tokens:,}"
+    yield from spending_parts(result.spending)
     rows = ([method, *dict(counts).values()] for method, counts in result.outcomes_by_method.items())
     yield table_of(["method", *Outcomes.model_fields], rows)
     yield funnel_table("method", result.funnel_by_method | {"all": result.funnel})

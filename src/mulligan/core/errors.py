@@ -12,6 +12,10 @@ class DamagedError(MulliganError):
     """Part of a stored run cannot be read."""
 
 
+class LimitError(MulliganError):
+    """A limit on calls, tokens or cost has stopped the command. Nothing is lost, and the same command resumes."""
+
+
 class ToolError(Exception):
     """Raised by a tool to refuse a call. The agent sees the message."""
 

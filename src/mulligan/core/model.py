@@ -48,6 +48,10 @@ class Usage(Record):
     prompt_tokens: int = 0
     sampled_tokens: int = 0
 
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.sampled_tokens
+
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
             calls=self.calls + other.calls,

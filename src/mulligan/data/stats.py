@@ -6,6 +6,7 @@ from typing import Literal
 
 from mulligan.core.episode import FIRST_ATTEMPTS
 from mulligan.core.record import Record
+from mulligan.core.spending import Spent
 from mulligan.data.examples import Funnel, select
 from mulligan.store import Candidate, Store
 
@@ -24,6 +25,9 @@ class Outcomes(Record):
 class Stats(Outcomes):
     jobs: dict[str, int]
     sampled_tokens: int
+    """Of the stored episodes."""
+    spending: list[Spent]
+    """Every model call, by stage, role and model."""
     stop_reasons: dict[str, int]
     causes: dict[str, int]
     outcomes_by_method: dict[str, Outcomes]
@@ -51,6 +55,7 @@ def compute_stats(store: Store) -> Stats:
         **dict(Outcomes.of(sum(by_method.values(), Counter()))),
         jobs=store.jobs.count_by_stage(),
         sampled_tokens=sampled_tokens,
+        spending=store.ledger.spending(),
         stop_reasons=dict(stop_reasons.most_common()),
         causes=store.findings.causes(),
         outcomes_by_method={method: Outcomes.of(counts) for method, counts in by_method.items()},

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from mulligan.core.episode import Episode, Origin, Review
-from mulligan.core.errors import EnvError, ModelError, MulliganError
+from mulligan.core.errors import EnvError, LimitError, ModelError, MulliganError
 from mulligan.core.progress import progress
 from mulligan.core.record import derive_seed, digest
 from mulligan.core.tasks import Split, Task
@@ -106,11 +106,18 @@ def _held_to(least_score: float, episode: Episode, decision: Review) -> Review:
 async def for_each(
     description: str, items: Sequence[Item], work: Callable[[Item], Awaitable[None]], concurrency: int
 ) -> None:
+    """At a limit, work that is under way goes on until it ends or needs a model, and no more is started."""
     pending = iter(items)
+    stops: list[LimitError] = []
 
     async def worker() -> None:
         for item in pending:
-            await work(item)
+            try:
+                await work(item)
+            except LimitError as stop:
+                stops.append(stop)
+            if stops:
+                return
             bar.update()
 
     with progress(description, len(items)) as bar:
@@ -120,3 +127,5 @@ async def for_each(
                     group.create_task(worker())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
+    if stops:
+        raise stops[-1]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -17,11 +17,13 @@ from mulligan.models.truncation import TruncationWatch
 # No status code or error type is shared between servers, so an overflow is known by its wording.
 _OVERFLOW = re.compile(
     r"context[ _](length|size|window|limit)|maximum model length|(prompt|input) (is )?too long"
-    r"|exceeds the maximum number of tokens|`inputs` tokens",
+    r"|exceeds the maximum number of tokens|`inputs` tokens|max-model-len",
     re.IGNORECASE,
 )
 _COUNTS_THE_REPLY = re.compile(r"max_(new_)?tokens|(in|for) the completion|output tokens")
 _QUOTED_CHARACTERS = 300
+_SHORTEST_SECRET = 8
+_DEFAULT_TIMEOUT = 600.0
 
 
 class _Client(openai.AsyncOpenAI):
@@ -43,11 +45,12 @@ class EndpointModel:
         base_url: str,
         *,
         api_key: str | None,
-        timeout: float = 600.0,
+        timeout: float | None = None,
         max_retries: int = 4,
         extra_body: Mapping[str, Any] | None = None,
     ) -> None:
         self.name = name
+        timeout = timeout or _DEFAULT_TIMEOUT
         self._address = _printable_address(base_url)
         self._key = (api_key or "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
@@ -61,6 +64,8 @@ class EndpointModel:
             http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
         )
         self._extra_body = dict(extra_body or {})
+        self._masks = {self._key: "[key]"} if self._key else {}
+        self._masks |= {text: "[extra]" for text in _strings(self._extra_body) if len(text) >= _SHORTEST_SECRET}
         self._limit_field = "max_tokens"
         self._has_answered = False
         self._truncation = TruncationWatch()
@@ -80,6 +85,8 @@ class EndpointModel:
             text = await self._post_with_limit(body, request.sampling.max_tokens)
         except openai.APIStatusError as error:
             raise self._refusal(error) from None
+        except openai.APITimeoutError:
+            raise ModelError(f"No reply from {self._address} in time: if it is just slow, raise --timeout.") from None
         except openai.APIError as error:
             raise ModelError(f"No reply from {self._address}: {self._quote(error.message)}") from None
 
@@ -131,7 +138,8 @@ class EndpointModel:
         said = f"{answered} ({self._quote(text)})"
         if status in (401, 403):
             cause = "it refused the API key" if self._key else "it wants an API key"
-            return MulliganError(f"{answered}, so {cause}: pass --base-url together with --api-key-env NAME.")
+            fix = "pass --base-url together with --api-key-env NAME, or put both in the model's table"
+            return MulliganError(f"{answered}, so {cause}: {fix}.")
         if status == 402 or "insufficient_quota" in text:
             return MulliganError(f"{said}: add credit to the account, then run the same command again.")
         if status < 400:
@@ -148,15 +156,15 @@ class EndpointModel:
         # Once the server has accepted these settings, a refusal concerns one episode and need not end the run.
         if status >= 500 or status in (408, 409, 429) or self._has_answered:
             return ModelError(f"{said}.")
-        return MulliganError(f"{said}: check --model, the sampling settings, and that the server has tool calling on.")
+        return MulliganError(f"{said}: check the model, its settings, and that the server has tool calling on.")
 
     def _quote(self, text: str) -> str:
-        """A server's words on one short line, without the key."""
+        """A server's words on one short line, without the key, or an extra field that could be one."""
         match _json_or_none(text):
             case {"error": {"message": str(message)}} | {"error": str(message)} | {"message": str(message)}:
                 text = message
-        if self._key:
-            text = re.sub(r"\\?".join(map(re.escape, self._key)), "[key]", text)  # JSON may escape a slash in it
+        for secret, mask in self._masks.items():
+            text = re.sub(r"\\?".join(map(re.escape, secret)), mask, text)  # JSON may escape a slash in it
         printable = "".join(char if char.isprintable() else " " for char in text[: 4 * _QUOTED_CHARACTERS])
         return " ".join(printable.split())[:_QUOTED_CHARACTERS]
 
@@ -171,6 +179,14 @@ def _printable_address(base_url: str) -> str:
     if not valid:
         raise MulliganError("--base-url is not an HTTP address: give one like http://localhost:8000/v1.")
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _strings(part)
 
 
 def _json_or_none(text: str) -> Any:

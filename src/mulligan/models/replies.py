@@ -77,7 +77,8 @@ def _raw_text(text: str, attempts: Sequence[tuple[object, object]]) -> str:
 
 
 def _usage(usage: object) -> Usage:
-    counts = {key: n for key, n in usage.items() if isinstance(n, int)} if isinstance(usage, dict) else {}
-    return Usage(
-        calls=1, prompt_tokens=counts.get("prompt_tokens", 0), sampled_tokens=counts.get("completion_tokens", 0)
-    )
+    counts = {key: max(n, 0) for key, n in usage.items() if isinstance(n, int)} if isinstance(usage, dict) else {}
+    prompt, sampled = counts.get("prompt_tokens", 0), counts.get("completion_tokens", 0)
+    if prompt:  # some servers count reasoning in the total alone
+        sampled = max(sampled, counts.get("total_tokens", 0) - prompt)
+    return Usage(calls=1, prompt_tokens=prompt, sampled_tokens=sampled)

@@ -11,6 +11,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 from pydantic import BaseModel
 
 from mulligan.core.files import parse
+from mulligan.pipeline.options import AgentOptions
+from mulligan.pipeline.roles import check_roles
 
 Keywords = ParamSpec("Keywords")
 Options = TypeVar("Options", bound=BaseModel)
@@ -20,13 +22,23 @@ Result = TypeVar("Result")
 def command(
     options: Callable[Keywords, Options],
 ) -> Callable[[Callable[[Path, Options], Result]], Callable[Concatenate[str | Path, Keywords], Result]]:
-    """Turn `stage(run, options)` into `stage(run, **keywords)`, whose keywords are the fields of `options`."""
+    """Turn `stage(run, options)` into `stage(run, **keywords)`, whose keywords are the fields of `options`.
+
+    With `dry_run=True` the stage is not run, and the result is an `Estimate`.
+    """
     schema = cast(type[Options], options)
 
     def decorate(stage: Callable[[Path, Options], Result]) -> Callable[Concatenate[str | Path, Keywords], Result]:
         @functools.wraps(stage)
         def with_keywords(run: str | Path, **keywords: Any) -> Result:
-            return stage(Path(run), parse(schema, keywords))
+            given = parse(schema, keywords)
+            if isinstance(given, AgentOptions):
+                check_roles(given, run=Path(run))
+                if given.dry_run:
+                    from mulligan.pipeline.estimates import estimate  # it imports the stages, which import this
+
+                    return cast(Result, estimate(Path(run), given))
+            return stage(Path(run), given)
 
         run, keyword = inspect.Parameter("run", inspect.Parameter.POSITIONAL_OR_KEYWORD), inspect.Parameter.KEYWORD_ONLY
         fields = [

@@ -1,11 +1,11 @@
 """`mulligan.toml`."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from mulligan.core.files import read_toml
+from mulligan.core.files import parse, read_toml
 from mulligan.core.train_settings import TrainSettings
 from mulligan.pipeline.options import (
     AgentOptions,
@@ -13,6 +13,8 @@ from mulligan.pipeline.options import (
     Count,
     DiagnoseSettings,
     EvalSettings,
+    Named,
+    RepairOptions,
     RepairSettings,
 )
 from mulligan.pipeline.train_options import FitSettings
@@ -28,6 +30,11 @@ class RoundTraining(FitSettings):
     """How many examples of earlier rounds, demonstrations included, to train on again."""
 
 
+class RoundRepair(RepairSettings):
+    model: Named = None
+    """The repairer, if it is not the actor."""
+
+
 class Config(AgentOptions):
     run: Path
     env: str
@@ -37,8 +44,8 @@ class Config(AgentOptions):
     collect: CollectSettings = CollectSettings()
     diagnose: DiagnoseSettings = DiagnoseSettings()
     repair: Annotated[
-        list[RepairSettings], BeforeValidator(lambda tables: [tables] if isinstance(tables, dict) else tables)
-    ] = Field(default=[RepairSettings()])
+        list[RoundRepair], BeforeValidator(lambda tables: [tables] if isinstance(tables, dict) else tables)
+    ] = Field(default=[RoundRepair()])
     """One table, or several to give each method its own budget."""
     train: RoundTraining | None = None
     eval: EvalSettings = EvalSettings()
@@ -51,10 +58,20 @@ class Config(AgentOptions):
             raise ValueError("each round starts from the last one's checkpoint; add [train], or set rounds = 1")
         return self
 
+    def repairs(self, actor: str) -> list[RepairOptions]:
+        """The top level's extra fields and price are the actor's, so another repairer does not get them."""
+        return [
+            self.for_stage(
+                RepairOptions, **dict(table) | ({"extra": None, "price": None} if table.model else {"model": actor})
+            )
+            for table in self.repair
+        ]
 
-def load_config(file: Path) -> Config:
+
+def load_config(file: Path, **overrides: Any) -> Config:
     """Paths in the file are relative to the file."""
     config, folder = read_toml(file, Config), file.parent
+    config = parse(Config, {name: getattr(config, name) for name in config.model_fields_set} | overrides)
 
     def located(address: str) -> str:
         source, _, name = address.rpartition(":")
@@ -62,24 +79,28 @@ def load_config(file: Path) -> Config:
             return f"code:{folder / name}"
         return f"{folder / source}:{name}" if source.endswith(".py") else address
 
+    def placed(model: Any) -> Any:
+        """A model for the embedded engine can be a folder beside the file."""
+        table = model if isinstance(model, dict) else {"name": model}
+        is_local = table.get("local") or not (table.get("base_url") or config.base_url)
+        if is_local and isinstance(name := table.get("name"), str) and (folder / name).is_dir():
+            return table | {"name": str(folder / name)} if table is model else str(folder / name)
+        return model
+
     def training(table: TrainSettings | None) -> TrainSettings | None:
         return table and table.model_copy(update={"chat_data": table.chat_data and folder / table.chat_data})
 
-    def repair(table: RepairSettings) -> RepairSettings:
+    def repair(table: RoundRepair) -> RoundRepair:
         lessons = table.reflexion.lessons and folder / table.reflexion.lessons
         return table.model_copy(
             update={
+                "model": placed(table.model),
                 "skills": table.skills and folder / table.skills,
                 "method": [located(method) for method in table.method],
                 "reflexion": table.reflexion.model_copy(update={"lessons": lessons}),
             }
         )
 
-    local_models = {
-        role: str(folder / model)
-        for role, model in (("model", config.model), ("user_model", config.user_model))
-        if isinstance(model, str) and not config.base_url and (folder / model).is_dir()
-    }
     return config.model_copy(
         update={
             "run": folder / config.run,
@@ -87,6 +108,8 @@ def load_config(file: Path) -> Config:
             "repair": [repair(table) for table in config.repair],
             "warm_start": training(config.warm_start),
             "train": training(config.train),
-            **local_models,
+            "model": placed(config.model),
+            "user_model": placed(config.user_model),
+            "diagnose": config.diagnose.model_copy(update={"critic_model": placed(config.diagnose.critic_model)}),
         }
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,9 @@ from mulligan.core.model import Sampling
 from mulligan.envs.loading import EnvironmentFactory
 from mulligan.envs.names import BUILT_IN
 from mulligan.methods.job import Job
+from mulligan.pipeline.metering import Account
 from mulligan.pipeline.options import AgentOptions, EnvOptions
-from mulligan.pipeline.roles import Role, beside
+from mulligan.pipeline.roles import Role, helper
 from mulligan.rollout.branching import Runner
 from mulligan.rollout.loop import Agent
 from mulligan.store import Store
@@ -26,6 +28,29 @@ def load_runner(options: EnvOptions) -> Runner:
     return Runner(EnvironmentFactory(options.env, allow_external=options.allow_external))
 
 
+def job_identity(
+    runner: Runner,
+    role: Role,
+    user: Role | None,
+    options: AgentOptions,
+    *,
+    temperature: float,
+    round: int = 0,
+    **settings: Any,
+) -> dict[str, Any]:
+    """`settings` are the stage's own that affect its results. Limits, concurrency and addresses do not."""
+    return {
+        "environment": runner.factory.identity,
+        "model": role.identity,
+        "user_model": user.identity if user else None,
+        **_sampling(options, temperature).model_dump(),
+        "max_turns": options.max_turns,
+        "seed": options.seed,
+        "round": round,
+        **settings,
+    }
+
+
 @asynccontextmanager
 async def open_job(
     run: Path,
@@ -38,33 +63,28 @@ async def open_job(
     round: int = 0,
     **settings: Any,
 ) -> AsyncIterator[Job]:
-    """`settings` are the stage's own that affect its results. Limits, concurrency and addresses do not."""
-    sampling = Sampling(temperature=temperature, top_p=options.top_p, max_tokens=options.max_tokens)
-    user = None
-    if options.user_model is not None:
-        user = beside(role, options.user_model, options.user_base_url, options.user_api_key_env)
-    identity = {
-        "environment": runner.factory.identity,
-        "model": role.identity,
-        "user_model": user.identity if user else None,
-        **sampling.model_dump(),
-        "max_turns": options.max_turns,
-        "seed": options.seed,
-        "round": round,
-        **settings,
-    }
+    """The job's models are held to the limits in `options`, and their calls are counted under `stage`."""
+    user = helper(options, run, "user", options.user_model)
+    identity = job_identity(runner, role, user, options, temperature=temperature, round=round, **settings)
+    if stage == "repair":
+        role = replace(role, part="repairer")
     async with AsyncExitStack() as stack:
         model = await stack.enter_async_context(role.open())
-        simulator = None
-        if user is not None:
-            simulator = model if user == role else await stack.enter_async_context(user.open())
+        simulator = model if user is None or user == role else await stack.enter_async_context(user.open())
         store = stack.enter_context(Store.open(run, "create"))
+        account = Account(store, options, stage, store.jobs.start(stage, identity, role.address))
+        policy, sampling = account.metered(role, model), _sampling(options, temperature)
         yield Job(
-            id=store.jobs.start(stage, identity, role.address),
+            id=account.work,
             store=store,
             runner=runner,
-            agent=Agent(model, role.name, sampling, options.max_turns, simulator),
+            agent=Agent(policy, role.name, sampling, options.max_turns, user and account.metered(user, simulator)),
             seed=options.seed,
             round=round,
             concurrency=options.concurrency or (_ENGINE_CONCURRENCY if role.is_embedded else DEFAULT_CONCURRENCY),
         )
+        account.settle()
+
+
+def _sampling(options: AgentOptions, temperature: float) -> Sampling:
+    return Sampling(temperature=temperature, top_p=options.top_p, max_tokens=options.max_tokens)

@@ -1,13 +1,16 @@
 """Every setting, written once for the command line, Python and `mulligan.toml`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, SkipValidation, model_validator
 
 from mulligan.core.agent_r_settings import AgentRSettings
 from mulligan.core.record import Record
 from mulligan.core.reflexion_settings import ReflexionSettings
+from mulligan.core.spending import Price
+from mulligan.pipeline.model_options import Count as Count
+from mulligan.pipeline.model_options import Limits, Positive
 
 
 def _names(value: object) -> object:
@@ -26,7 +29,6 @@ else:
     Named = SkipValidation[str | None]
     """A name on the command line. In Python, a path or the object itself will do too."""
 Share = Annotated[float, Field(ge=0, le=1)]
-Count = Annotated[int, Field(gt=0)]
 Temperature = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -39,19 +41,27 @@ class EnvOptions(Record):
     """Episodes at once. The default is 128 for the embedded engine, and otherwise 16."""
 
 
-class AgentOptions(EnvOptions):
+Stage = TypeVar("Stage", bound="AgentOptions")
+
+
+class AgentOptions(Limits, EnvOptions):
     model: Named = None
     """A served model's name with --base-url, else a Hugging Face name or folder. Defaults to the run's model."""
     base_url: str | None = None
     """An OpenAI-compatible endpoint, such as http://localhost:8000/v1."""
     api_key_env: str | None = None
     """The environment variable that holds the key for --base-url."""
+    extra: Named = None
+    """Fields to add to each request to --model, as JSON: '{"chat_template_kwargs": {"enable_thinking": false}}'."""
+    price: Price | None = None
+    """What --model costs for a million prompt tokens, and for a million sampled tokens."""
+    max_requests: Count | None = None
+    """Requests at once to any one endpoint, whichever roles share it."""
+    timeout: Positive | None = None
+    """Seconds to wait for a reply before trying again. The default is 600."""
     user_model: Named = None
-    """The model that plays a simulated user, and writes corrections."""
-    user_base_url: str | None = None
-    """Where --user-model is served. Defaults to --base-url."""
-    user_api_key_env: str | None = None
-    """The environment variable that holds the key for --user-base-url."""
+    """The model that plays a simulated user, and writes corrections. Any role's model is a name at --base-url, or
+    JSON with name and any of base_url, api_key_env, local, extra, price, max_requests and timeout."""
     max_turns: Count = 30
     """Assistant turns in an episode, from its branch point."""
     max_tokens: Count = 2048
@@ -62,6 +72,12 @@ class AgentOptions(EnvOptions):
     """The share of the train tasks that is set aside for `eval --split dev`."""
     seed: int = 0
     """Decides samples, faults and planted mistakes."""
+
+    def for_stage(self, stage: type[Stage], **settings: Any) -> Stage:
+        """Options for one stage of this command. What the stage spends counts against the same limits."""
+        options = stage(**{name: getattr(self, name) for name in AgentOptions.model_fields} | settings)
+        options._meter = self._meter
+        return options
 
 
 class CollectSettings(Record):
@@ -107,10 +123,6 @@ class RepairSettings(Record):
 class DiagnoseSettings(Record):
     critic_model: Named = None
     """A model to ask where the rules find nothing, or can only blame the last turn."""
-    critic_base_url: str | None = None
-    """Where --critic-model is served. Defaults to --base-url."""
-    critic_api_key_env: str | None = None
-    """The environment variable that holds the key for --critic-base-url."""
     replay_budget: int = Field(default=0, ge=0)
     """Episodes to spend on testing hypotheses by replay, with --env and the policy."""
     replay_samples: int = Field(default=8, ge=4)
@@ -127,7 +139,8 @@ class EvalSettings(Record):
 
 
 class CollectOptions(CollectSettings, AgentOptions):
-    pass
+    def job_settings(self) -> dict[str, Any]:
+        return self.model_dump(include={"temperature", "faults", "mistakes"})
 
 
 class RepairOptions(RepairSettings, AgentOptions):
@@ -147,10 +160,6 @@ class SkillsOptions(AgentOptions):
     """Measure the skills in this file, and mine none."""
     miner_model: Named = None
     """A model that writes skills too, beside the rules."""
-    miner_base_url: str | None = None
-    """Where --miner-model is served. Defaults to --base-url."""
-    miner_api_key_env: str | None = None
-    """The environment variable that holds the key for --miner-base-url."""
     lift: int = Field(default=16, ge=0)
     """With --env, the most failures to measure each skill on. Each takes two episodes."""
 
@@ -172,10 +181,6 @@ class ReflectOptions(ReflexionSettings, AgentOptions):
     """Also retry failures with one lesson at a time, and store each lesson's lift over a plain retry."""
     reflector_model: Named = None
     """The model that reflects and self-evaluates. Defaults to --model."""
-    reflector_base_url: str | None = None
-    """Where --reflector-model is served. Defaults to --base-url."""
-    reflector_api_key_env: str | None = None
-    """The environment variable that holds the key for --reflector-base-url."""
 
     @model_validator(mode="after")
     def _can_measure(self) -> Self:
@@ -183,14 +188,16 @@ class ReflectOptions(ReflexionSettings, AgentOptions):
             raise ValueError("measuring lessons needs --lessons FILE, --split train and at least 2 trials")
         return self
 
+    def job_settings(self) -> dict[str, Any]:
+        return self.model_dump(include={"temperature", "split", "evaluator", "faults"}) | self.identity()
+
 
 class EvalOptions(EvalSettings, AgentOptions):
     baseline: Named = None
-    """A model to compare with, task by task."""
-    baseline_base_url: str | None = None
-    """Where --baseline is served. Defaults to --base-url."""
-    baseline_api_key_env: str | None = None
-    """The environment variable that holds the key for --baseline-base-url."""
+    """A model to compare with, task by task. Beside a served one, give a local one as {"name": ..., "local": true}."""
+
+    def job_settings(self) -> dict[str, Any]:
+        return self.model_dump(include={"temperature", "split"})
 
 
 class SelectionOptions(Record):

@@ -10,13 +10,17 @@ from mulligan.core.record import digest
 log = logging.getLogger(__name__)
 
 
+def job_id(stage: str, settings: dict[str, Any]) -> str:
+    return digest(stage, settings)
+
+
 class Jobs:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
     def start(self, stage: str, settings: dict[str, Any], address: dict[str, Any]) -> str:
         """The id of the job with these settings, which is new unless the same ones were used before."""
-        job = digest(stage, settings)
+        job = job_id(stage, settings)
         settings = json.loads(json.dumps(settings))
         earlier = [old for old in self._latest("settings", stage) if old.get("round") == settings.get("round")]
         if earlier and settings not in earlier:

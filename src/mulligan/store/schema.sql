@@ -52,4 +52,26 @@ CREATE TABLE histories (
     PRIMARY KEY (task, environment)
 );
 
+CREATE TABLE spending (
+    stage TEXT NOT NULL,
+    role TEXT NOT NULL,
+    model TEXT NOT NULL,
+    calls INTEGER NOT NULL,
+    prompt_tokens INTEGER NOT NULL,
+    sampled_tokens INTEGER NOT NULL,
+    guessed_calls INTEGER NOT NULL, -- those for which the model reported no usage
+    cost REAL,                  -- null if no call had a price
+    PRIMARY KEY (stage, role, model)
+);
+
+-- What unfinished work has paid for. It reads these back when it resumes, and deletes them when it ends.
+CREATE TABLE replies (
+    work TEXT NOT NULL,         -- a job, or a stage that has none
+    request TEXT NOT NULL,      -- a digest
+    message TEXT NOT NULL,
+    finish TEXT NOT NULL,
+    usage TEXT NOT NULL,
+    PRIMARY KEY (work, request)
+);
+
 PRAGMA user_version = 1;

@@ -16,6 +16,7 @@ from mulligan.core.tree import node_ids
 from mulligan.store.database import FILE_NAME, Mode, connect
 from mulligan.store.findings import Findings
 from mulligan.store.jobs import Jobs
+from mulligan.store.ledger import Ledger
 from mulligan.store.nodes import Tree
 
 _EPISODES_PER_COMMIT = 1000
@@ -41,6 +42,7 @@ class Store:
         self.folder = folder
         self.jobs = Jobs(db)
         self.findings = Findings(db)
+        self.ledger = Ledger(db)
         self._db = db
         self._tree = Tree(db)
 

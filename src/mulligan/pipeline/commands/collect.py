@@ -36,7 +36,7 @@ def train_tasks(runner: Runner, dev_share: float) -> list[Task]:
 async def collect_round(
     run: Path, runner: Runner, options: CollectOptions, tasks: Sequence[Task], round: int = 0
 ) -> Collected:
-    settings = options.model_dump(include={"temperature", "faults", "mistakes"})
+    settings = options.job_settings()
     async with open_job(run, "collect", runner, actor(options, run), options, round=round, **settings) as job:
         await collecting.collect(job, tasks, samples=options.samples, faults=options.faults, mistakes=options.mistakes)
         return Collected(job=job.id, **dict(Outcomes.of(job.outcomes)))

@@ -16,6 +16,7 @@ from mulligan.methods.job import for_each
 from mulligan.pipeline.calling import command, wait_for
 from mulligan.pipeline.commands.import_episodes import adopt_imports
 from mulligan.pipeline.jobs import DEFAULT_CONCURRENCY, load_runner, open_job
+from mulligan.pipeline.metering import Account
 from mulligan.pipeline.options import DiagnoseOptions
 from mulligan.pipeline.roles import actor, helper
 from mulligan.rollout.branching import Runner
@@ -46,16 +47,18 @@ async def diagnose_round(
     run: Path, runner: Runner | None, options: DiagnoseOptions, collected: str | None = None
 ) -> Diagnosed:
     """Diagnoses the episodes of the job `collected`, or of the whole run."""
-    critic = helper(options, run, options.critic_model, options.critic_base_url, options.critic_api_key_env)
+    critic = helper(options, run, "critic", options.critic_model)
     async with AsyncExitStack() as stack:
         store = stack.enter_context(Store.open(run, "write"))
-        model = await stack.enter_async_context(critic.open()) if critic else None
+        account = Account(store, options, "diagnose", work="diagnose")
+        model = critic and account.metered(critic, await stack.enter_async_context(critic.open()))
         if runner:
             await adopt_imports(store, runner, options.concurrency)
         investigator = Investigator(store, runner, model, critic.identity if critic else None)
         failures = first_attempts(store, collected, outcome="failed")
         unscored = store.episode_ids(job=collected, method="import", outcome="unscored")
         await investigate(investigator, failures + unscored, options.concurrency)
+        account.settle()
         suspect_verifier = await _check_verifier(investigator, collected, options.concurrency)
     if runner and options.replay_budget:
         await _confirm(run, runner, options, failures)

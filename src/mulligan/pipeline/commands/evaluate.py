@@ -1,17 +1,19 @@
 """The `eval` stage."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.record import Record
+from mulligan.core.tasks import Task
 from mulligan.evaluation.rates import Change
 from mulligan.evaluation.suites import SUITES, Sheet, Suite, SuiteScore, run_suites
 from mulligan.models.lineage import read_lineage
 from mulligan.pipeline.calling import command, wait_for
 from mulligan.pipeline.jobs import load_runner, open_job
 from mulligan.pipeline.options import EvalOptions
-from mulligan.pipeline.roles import Role, actor, beside
+from mulligan.pipeline.roles import Role, actor, helper
 from mulligan.rollout.branching import Runner
 
 
@@ -38,24 +40,30 @@ def evaluate(run: Path, options: EvalOptions) -> Evaluation:
     return wait_for(evaluate_round(run, load_runner(options), options))
 
 
-async def evaluate_round(run: Path, runner: Runner, options: EvalOptions) -> Evaluation:
-    roles = [actor(options, run)]
-    if options.baseline is not None:  # first, so that the erroneous histories hold its mistakes
-        roles.insert(0, beside(roles[0], options.baseline, options.baseline_base_url, options.baseline_api_key_env))
+def compared_roles(run: Path, options: EvalOptions) -> list[Role]:
+    """The baseline comes first, so that the erroneous histories hold its mistakes."""
+    roles = [*filter(None, [helper(options, run, "baseline", options.baseline)]), actor(options, run)]
     if len(roles) == 2 and roles[0].identity == roles[1].identity and _differ(*roles):
         raise MulliganError(f"both models are called {roles[0].name}, and a run knows a model by name; rename one")
+    return roles
+
+
+def unseen_tasks(runner: Runner, options: EvalOptions, roles: Sequence[Role]) -> list[Task]:
     seen = {task for role in roles if role.is_embedded and (line := read_lineage(role.name)) for task in line.tasks}
-    in_split = runner.factory.tasks(options.split, options.dev_share)
-    unseen = [task for task in in_split if task.fingerprint not in seen]
-    if not unseen:
-        fix = "raise --dev-share, before training" if options.split == "dev" else "add some to tasks()"
-        raise MulliganError(f"no {options.split} task is held out from training; {fix}")
+    if unseen := [t for t in runner.factory.tasks(options.split, options.dev_share) if t.fingerprint not in seen]:
+        return unseen
+    fix = "raise --dev-share, before training" if options.split == "dev" else "add some to tasks()"
+    raise MulliganError(f"no {options.split} task is held out from training; {fix}")
+
+
+async def evaluate_round(run: Path, runner: Runner, options: EvalOptions) -> Evaluation:
+    roles = compared_roles(run, options)
+    in_split, unseen = runner.factory.tasks(options.split, options.dev_share), unseen_tasks(runner, options, roles)
     tasks = unseen[: options.tasks]
 
     sheets = []
     for role in roles:
-        settings = options.model_dump(include={"temperature", "split"})
-        async with open_job(run, "eval", runner, role, options, **settings) as job:
+        async with open_job(run, "eval", runner, role, options, **options.job_settings()) as job:
             sheets.append(await run_suites(job, tasks, options.split))
     *baseline, model = (_scores(role, sheet) for role, sheet in zip(roles, sheets, strict=True))
     changes = {suite: sheets[1].change_from(sheets[0], suite) for suite in SUITES if baseline}

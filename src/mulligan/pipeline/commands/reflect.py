@@ -19,8 +19,9 @@ from mulligan.methods.reflexion.method import ReflexionMethod
 from mulligan.methods.reflexion.retrying import Series
 from mulligan.pipeline.calling import command, wait_for
 from mulligan.pipeline.jobs import load_runner, open_job
+from mulligan.pipeline.metering import Account
 from mulligan.pipeline.options import ReflectOptions
-from mulligan.pipeline.roles import actor, beside
+from mulligan.pipeline.roles import actor, helper
 from mulligan.rollout.branching import Runner
 
 log = logging.getLogger(__name__)
@@ -65,18 +66,21 @@ def reflect(run: Path, options: ReflectOptions) -> Reflected:
     return wait_for(_reflect(run, load_runner(options), options))
 
 
+def reflect_tasks(runner: Runner, options: ReflectOptions) -> list[Task]:
+    if tasks := runner.factory.tasks(options.split, options.dev_share)[: options.tasks]:
+        return tasks
+    fix = "raise --dev-share" if options.split == "dev" else "choose another --split"
+    raise MulliganError(f"{runner.factory.name} has no {options.split} tasks; {fix}")
+
+
 async def _reflect(run: Path, runner: Runner, options: ReflectOptions) -> Reflected:
-    factory, role, critic = runner.factory, actor(options, run), None
-    if not (tasks := factory.tasks(options.split, options.dev_share)[: options.tasks]):
-        fix = "raise --dev-share" if options.split == "dev" else "choose another --split"
-        raise MulliganError(f"{factory.name} has no {options.split} tasks; {fix}")
-    if options.reflector_model is not None:
-        critic = beside(role, options.reflector_model, options.reflector_base_url, options.reflector_api_key_env)
-    settings = options.model_dump(include={"temperature", "split", "evaluator", "faults"}) | options.identity()
+    factory, role, tasks = runner.factory, actor(options, run), reflect_tasks(runner, options)
+    critic, settings = helper(options, run, "reflector", options.reflector_model), options.job_settings()
     async with (
         open_job(run, "reflect", runner, role, options, reflector=critic and critic.identity, **settings) as job,
-        critic.open() if critic and critic != role else nullcontext() as reflector,
+        critic.open() if critic and critic != role else nullcontext() as model,
     ):
+        reflector = Account(job.store, options, "reflect", job.id).metered(critic, model) if critic and model else None
         dev = {task.fingerprint for task in factory.tasks("dev", options.dev_share)}
         method, lifts = ReflexionMethod(options, reflector, held_out=dev), {}
         found = await compare(

@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from mulligan.core.files import parse
 from mulligan.core.record import Record
 from mulligan.core.tasks import Task
 from mulligan.core.train_settings import TrainSettings
@@ -16,14 +17,14 @@ from mulligan.pipeline.commands.export import Exported, export
 from mulligan.pipeline.commands.repair import Repaired, repair_round
 from mulligan.pipeline.commands.train import Trained, train_round
 from mulligan.pipeline.config import Config, load_config
+from mulligan.pipeline.estimates.attempts import plan_collect, plan_eval
+from mulligan.pipeline.estimates.failures import plan_diagnose, plan_repair
+from mulligan.pipeline.estimates.forecast import forecasting
+from mulligan.pipeline.estimates.result import Estimate
 from mulligan.pipeline.jobs import load_runner
-from mulligan.pipeline.options import (
-    AgentOptions,
-    CollectOptions,
-    DiagnoseOptions,
-    EvalOptions,
-    RepairOptions,
-)
+from mulligan.pipeline.model_options import Limits
+from mulligan.pipeline.options import CollectOptions, DiagnoseOptions, EvalOptions, Stage
+from mulligan.pipeline.roles import check_roles
 from mulligan.pipeline.train_options import TrainOptions
 
 log = logging.getLogger(__name__)
@@ -44,9 +45,13 @@ class RunResult(Record):
     evaluation: Evaluation
 
 
-def run(config: str | Path = "mulligan.toml") -> RunResult:
-    """Collect, diagnose, repair, train, export and evaluate, as a config file says."""
-    return Pipeline(load_config(Path(config))).run()
+def run(config: str | Path = "mulligan.toml", **limits: Any) -> RunResult:
+    """Collect, diagnose, repair, train, export and evaluate, as a config file says.
+
+    `call_limit`, `token_limit` and `cost_limit` replace the file's. With `dry_run=True` the result is an `Estimate`.
+    """
+    settings = load_config(Path(config), **parse(Limits, limits).model_dump(exclude_unset=True))
+    return cast(RunResult, wait_for(Pipeline(settings).estimate())) if settings.dry_run else Pipeline(settings).run()
 
 
 class Pipeline:
@@ -57,6 +62,9 @@ class Pipeline:
         self._tasks_used = 0
         self._model = config.model
         self._jobs: list[str] = []
+        check_roles(
+            config, self._options(DiagnoseOptions, config.diagnose), *config.repairs(config.model), run=config.run
+        )
 
     def run(self) -> RunResult:
         config = self._config
@@ -71,6 +79,27 @@ class Pipeline:
         exported = export(config.run, out=config.run / "examples.jsonl", provenance=True, overwrite=True)
         return RunResult(run=config.run, warm_start=warm_start, rounds=rounds, exported=exported, evaluation=evaluation)
 
+    async def estimate(self) -> Estimate:
+        """A checkpoint is known only once it is trained, so the starting model stands in for it."""
+        config = self._config
+        with forecasting(config.run, self._runner) as forecast:
+            if config.warm_start:
+                self._next_tasks(config.warm_start.tasks)
+            if config.warm_start or config.train:
+                forecast.basis.append("Training is not counted, and the stages after it are counted in full.")
+            forecast.resumes = not config.warm_start
+            await plan_eval(forecast, self._options(EvalOptions, config.eval))
+            for number in range(1, config.rounds + 1):
+                options = self._options(CollectOptions, config.collect)
+                job, coming = await plan_collect(forecast, options, self._next_tasks(options.tasks), number)
+                await plan_diagnose(forecast, self._options(DiagnoseOptions, config.diagnose), job, coming)
+                for repairs in config.repairs(self._model):
+                    await plan_repair(forecast, repairs, job, coming, number)
+                forecast.resumes = False
+            if config.train:
+                await plan_eval(forecast, self._options(EvalOptions, config.eval))
+            return forecast.result()
+
     def _warm_start(self) -> Trained | None:
         if (settings := self._config.warm_start) is None:
             return None
@@ -80,23 +109,22 @@ class Pipeline:
 
     def _round(self, number: int) -> Round:
         config, runner = self._config, self._runner
-        options = CollectOptions(**self._agent(), **dict(config.collect))
+        options = self._options(CollectOptions, config.collect)
         collected = wait_for(collect_round(config.run, runner, options, self._next_tasks(options.tasks), number))
         log.info("Round %d: %d of %d episodes failed.", number, collected.failed, collected.episodes)
-        sources = DiagnoseOptions(**self._agent(), **dict(config.diagnose))
+        sources = self._options(DiagnoseOptions, config.diagnose)
         diagnosed = wait_for(diagnose_round(config.run, runner, sources, collected.job))
         repaired = []
-        for settings in config.repair:
-            repairs = RepairOptions(**self._agent(), **dict(settings))
+        for repairs in config.repairs(self._model):
             repaired.append(wait_for(repair_round(config.run, runner, repairs, collected.job, number)))
-            log.info("Round %d: %s repaired %d.", number, ", ".join(settings.method), repaired[-1].repaired)
+            log.info("Round %d: %s repaired %d.", number, ", ".join(repairs.method), repaired[-1].repaired)
         jobs = [collected.job, *(result.job for result in repaired)]
         trained = config.train and self._train(config.train, jobs, config.train.rehearse)
         return Round(collected=collected, diagnosed=diagnosed, repaired=repaired, trained=trained)
 
     def _train(self, settings: TrainSettings, jobs: Sequence[str], rehearse: int) -> Trained:
         chosen = settings.model_dump(include=set(TrainOptions.model_fields), exclude_unset=True)
-        options = TrainOptions(**{"seed": self._config.seed, **chosen}, model=self._model)
+        options = self._config.for_stage(TrainOptions, **chosen, model=self._model)
         trained = train_round(self._config.run, options, jobs, self._jobs, rehearse)
         log.info("Trained on %d examples: %s", trained.examples, trained.out)
         self._model = str(trained.out)
@@ -104,11 +132,11 @@ class Pipeline:
         return trained
 
     def _evaluate(self, baseline: str | None = None) -> Evaluation:
-        options = EvalOptions(**self._agent(), **dict(self._config.eval), baseline=baseline)
+        options = self._options(EvalOptions, self._config.eval, baseline=baseline)
         return wait_for(evaluate_round(self._config.run, self._runner, options))
 
-    def _agent(self) -> dict[str, Any]:
-        return {name: getattr(self._config, name) for name in AgentOptions.model_fields} | {"model": self._model}
+    def _options(self, stage: type[Stage], table: Record, **more: Any) -> Stage:
+        return self._config.for_stage(stage, **dict(table), model=self._model, **more)
 
     def _next_tasks(self, count: int | None) -> list[Task]:
         """Each stage takes tasks that the ones before it left, and starts over when there are none."""

@@ -21,13 +21,14 @@ from mulligan.methods.lift import lift_of, passes_with_and_without
 from mulligan.pipeline.calling import command, wait_for
 from mulligan.pipeline.commands.diagnose import first_attempts, investigate
 from mulligan.pipeline.jobs import DEFAULT_CONCURRENCY, load_runner, open_job
+from mulligan.pipeline.metering import Account
 from mulligan.pipeline.options import SkillsOptions
 from mulligan.pipeline.roles import actor, helper
 from mulligan.rollout.branching import Runner
 from mulligan.rollout.loop import Conversation
 from mulligan.store import Store
 
-_ASKED_PER_PATTERN = 3
+ASKED_PER_PATTERN = 3
 
 
 class Mined(Record):
@@ -47,7 +48,7 @@ def skills(run: Path, options: SkillsOptions) -> Mined:
 
 
 async def _skills(run: Path, runner: Runner | None, options: SkillsOptions) -> Mined:
-    miner = helper(options, run, options.miner_model, options.miner_base_url, options.miner_api_key_env)
+    miner = helper(options, run, "miner", options.miner_model)
     async with AsyncExitStack() as stack:
         store = stack.enter_context(Store.open(run, "write"))
         failures = usable_failures(store, runner, options.dev_share)
@@ -56,7 +57,9 @@ async def _skills(run: Path, runner: Runner | None, options: SkillsOptions) -> M
         if options.skills:
             mined = Mined(failures=len(failures), no_skill={}, skills=load_skills(options.skills))
         else:
-            model = await stack.enter_async_context(miner.open()) if miner else None
+            # It is never settled: a miner's replies are stored nowhere else, and a resumed lift needs the same skills.
+            account = Account(store, options, "skills", work="skills")
+            model = miner and account.metered(miner, await stack.enter_async_context(miner.open()))
             mined = await mine(investigator, failures, model, options.concurrency, from_repairs=True)
     if not mined.skills:
         raise MulliganError(f"the run's {len(failures)} failures gave no skill {mined.no_skill}; collect more first")
@@ -88,7 +91,7 @@ async def mine(
     for id in failures if miner else ():
         pattern = diagnosis.pattern if (diagnosis := store.findings.diagnosis(id)) else ""
         asked[pattern] += 1
-        work += [(id, True)] if asked[pattern] <= _ASKED_PER_PATTERN else []
+        work += [(id, True)] if asked[pattern] <= ASKED_PER_PATTERN else []
 
     async def contrast(id: str, by_model: bool) -> Skill | str:
         failure, diagnosis = store.episode(id), store.findings.diagnosis(id)

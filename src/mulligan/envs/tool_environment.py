@@ -3,12 +3,11 @@
 import asyncio
 import copy
 import inspect
+import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Any
-
-from pydantic import ValidationError
+from contextvars import copy_context
+from typing import Any, ClassVar
 
 from mulligan.core.environment import Environment, Feedback, Observation, Opening, Step, TaskSource
 from mulligan.core.errors import EnvError, MulliganError, ToolError, describe
@@ -17,15 +16,50 @@ from mulligan.core.messages import ToolCall
 from mulligan.core.record import as_text
 from mulligan.core.tasks import Task
 from mulligan.core.tree import Event, Transcript
-from mulligan.envs.tools import tools_of
+from mulligan.envs.functions import Function
+from mulligan.envs.resources import CURRENT, Holdings, Resource, declared
+from mulligan.envs.schemas import InvalidArgumentsError
+from mulligan.envs.slots import slot_in
+from mulligan.envs.tools import by_name, functions_of, is_method_tool, provided_by, tools_of
+
+_LIVE_WITH_RESOURCES = 16
 
 
 class ToolEnvironment(TaskSource):
     """One ordinary class: its docstring is the system prompt, and its attributes are its state.
 
-    It needs `tasks`, `verify` and methods marked with `@tool`. It may add `system_prompt`, `reference`,
-    `demonstration`, `feedback`, `faults`, `skills`, `setup`, `close`, `snapshot`, `restore` and `normalize`.
+    It needs `tasks`, `verify` and tools. It may add `system_prompt`, `reference`, `demonstration`, `feedback`,
+    `faults`, `skills`, `setup`, `close`, `snapshot`, `restore` and `normalize`.
     """
+
+    tools: ClassVar[Sequence[Function]] = ()
+    """Existing functions, each as `tool(function, effect=...)`, besides the methods marked with `@tool`."""
+    provides: ClassVar[Sequence[str]] = ()
+    """Attributes that fill those functions' parameters of the same names, as a database or a folder does."""
+    refusals: ClassVar[Sequence[type[Exception]]] = ()
+    """Exceptions that the agent sees, as it does `ToolError`."""
+    max_live: ClassVar[int | None] = None
+    """How many episodes may be live at once. With a database, a folder or a server, the default is 16."""
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        """What a class declares is among its inputs, even if it has an `inputs()` of its own."""
+        super().__init_subclass__(**keywords)
+        own = inspect.getattr_static(cls, "inputs")
+        if (cls.tools or declared(cls, Resource)) and isinstance(own, classmethod | staticmethod):
+            cls.inputs = _WithDeclared(own)  # type: ignore[method-assign, assignment]
+
+
+class _WithDeclared:
+    def __init__(self, own: Any) -> None:
+        self._own = own
+
+    def __get__(self, instance: object, cls: type) -> Callable[[], object]:
+        return lambda: [
+            self._own.__get__(None, cls)(),
+            [function.sources() for function in functions_of(cls)],
+            [tool.spec for tool in tools_of(cls).values()],
+            [resource.inputs() for resource in declared(cls, Resource).values()],
+        ]
 
 
 class ToolAdapter(Environment):
@@ -38,33 +72,45 @@ class ToolAdapter(Environment):
         self._instance: ToolEnvironment | None = None
         # One thread for the whole episode: a slow tool stalls no other, and a SQLite connection stays at home.
         self._thread = ThreadPoolExecutor(max_workers=1)
+        self._resources: dict[str, Resource] = declared(cls, Resource)
+        self._holdings = Holdings(self._run, provided_by(cls))
 
     @classmethod
     def tasks(cls, split: str) -> Sequence[Task]:
         return ()
 
     async def start(self) -> Opening:
-        self._instance = await self._run(self._class, self.task)
+        if size := self._class.max_live or (self._resources and _LIVE_WITH_RESOURCES):
+            await self._holdings.cleanup.enter_async_context(slot_in(self._class, size))
+        instance = self._class.__new__(self._class)
+        await self._open(instance, late=False)
+        await self._transact(self._class.__init__, instance, self.task)
+        await self._open(instance, late=True)
+        self._instance = instance
         await self._hook("setup")
         system = await self._hook("system_prompt", default=_docstring(self._class))
-        return Opening(system, self.task.prompt, tuple(tool.spec for tool in self._tools.values()))
+        return Opening(self._holdings.shown(system), self.task.prompt, tuple(t.spec for t in self._tools.values()))
 
     def reject(self, call: ToolCall) -> Observation | None:
         if call.name not in self._tools:
             return Observation.no_such_tool(call)
         try:
-            self._arguments(call)
-        except ValidationError as error:
-            problems = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors())
-            return Observation.failure("invalid", f"invalid_arguments: {'; '.join(problems)}")
+            self._tools[call.name].parse(copy.deepcopy(call.arguments))
+        except InvalidArgumentsError as error:
+            return Observation.failure("invalid", f"invalid_arguments: {error}")
         return None
 
     async def call(self, call: ToolCall) -> Observation:
+        tool, shown = self._tools[call.name], self._holdings.shown
+        arguments = tool.parse(self._holdings.meant(copy.deepcopy(call.arguments)))  # the log must not change
+        refusals = self._class.refusals
+        refusals = (ToolError, *([refusals] if isinstance(refusals, type) else refusals))
         try:
-            result = await self._run(partial(self._tools[call.name].run, self._instance, **self._arguments(call)))
-        except ToolError as error:
-            return Observation.failure("refused", as_text(str(error)))
-        return Observation(as_text(result))
+            result = await self._transact(tool.run, self._instance, arguments, expected=refusals)
+        except refusals as error:
+            kind = "" if isinstance(error, ToolError) else f"{type(error).__name__}: "
+            return Observation.failure("refused", shown(as_text(f"{kind}{error}")))
+        return Observation(shown(as_text(_plain(result))))
 
     async def score(self, answer: str, transcript: Transcript) -> float:
         wants_transcript = len(inspect.signature(self._class.verify).parameters) > 2  # type: ignore[attr-defined]
@@ -80,9 +126,14 @@ class ToolAdapter(Environment):
             if self._instance is not None:
                 await self._hook("close")
         finally:
-            self._thread.shutdown(wait=False)
+            try:
+                await self._holdings.cleanup.aclose()
+            finally:
+                self._thread.shutdown(wait=False)
 
     async def snapshot(self) -> object | None:
+        if self._resources:
+            return None
         if self._has("snapshot") and self._has("restore"):
             state: object = await self._hook("snapshot")
             return copy.deepcopy(state)
@@ -104,7 +155,10 @@ class ToolAdapter(Environment):
 
     async def state(self) -> object:
         attributes = {name: value for name, value in vars(self._instance).items() if not isinstance(value, Task)}
-        return await self._hook("snapshot", default=attributes)
+        if not self._resources:
+            return await self._hook("snapshot", default=attributes)
+        held = {name: await self._run(held.state) for name, held in self._holdings.held.items()}
+        return self._holdings.shown(attributes | held)
 
     async def reference(self) -> Sequence[Step]:
         return [_step(step) for step in await self._hook("reference") or ()]
@@ -116,20 +170,57 @@ class ToolAdapter(Environment):
         faults: Sequence[Fault] | None = await self._hook("faults")
         return faults
 
-    def _arguments(self, call: ToolCall) -> dict[str, Any]:
-        return self._tools[call.name].arguments.validate_python(
-            copy.deepcopy(call.arguments)
-        )  # the log must not change
+    async def _open(self, instance: ToolEnvironment, *, late: bool) -> None:
+        for name, resource in self._resources.items():
+            if resource.starts_late == late:
+                held = self._holdings.held[name] = await resource.open(self._holdings, instance)
+                self._tools = by_name([*self._tools.values(), *held.tools])
+                setattr(instance, name, held.handle)
 
     def _has(self, hook: str) -> bool:
-        return hook not in self._tools and callable(getattr(self._class, hook, None))
+        return callable(getattr(self._class, hook, None)) and not is_method_tool(self._class, hook)
 
     async def _hook(self, name: str, *arguments: object, default: object = None) -> Any:
-        return await self._run(getattr(self._class, name), self._instance, *arguments) if self._has(name) else default
+        if not self._has(name):
+            return default
+        run = self._run if name == "close" else self._transact  # it may close a connection itself
+        return await run(getattr(self._class, name), self._instance, *arguments)
+
+    async def _transact(
+        self, function: Callable[..., Any], *arguments: object, expected: tuple[type[Exception], ...] = ()
+    ) -> Any:
+        try:
+            result = await self._run(function, *arguments)
+            await self._holdings.settle("commit")
+        except Exception as error:
+            if not self._resources or isinstance(error, MulliganError | EnvError):
+                raise
+            if not isinstance(error, expected):  # its message may hold an address, with the password
+                raise EnvError(self._holdings.shown(describe(error))) from None
+            await self._holdings.settle("rollback")
+            raise
+        return result
 
     async def _run(self, function: Callable[..., Any], *arguments: object) -> Any:
-        result = await asyncio.get_running_loop().run_in_executor(self._thread, _guarded, function, *arguments)
-        return await result if inspect.isawaitable(result) else result
+        token = CURRENT.set(self._holdings)
+        try:
+            loop = asyncio.get_running_loop()
+            result = await loop.run_in_executor(self._thread, copy_context().run, _guarded, function, *arguments)
+            return await result if inspect.isawaitable(result) else result
+        finally:
+            CURRENT.reset(token)
+
+
+def _plain(result: object) -> object:
+    """SQLite's rows become JSON objects."""
+    match result:
+        case sqlite3.Row():
+            return dict(result)
+        case list():
+            return [_plain(item) for item in result]
+        case dict():
+            return {key: _plain(item) for key, item in result.items()}
+    return result
 
 
 def _guarded(function: Callable[..., Any], *arguments: object) -> Any:

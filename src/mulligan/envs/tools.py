@@ -1,46 +1,48 @@
-"""The `@tool` decorator, and schemas from signatures."""
+"""`tool`, and how a class's tools are found."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any, TypeVar, cast, get_args, get_type_hints
-
-import docstring_parser
-from pydantic import PydanticUserError, TypeAdapter
-from pydantic.json_schema import GenerateJsonSchema
+from typing import Any, TypeVar, get_args, overload
 
 from mulligan.core.errors import MulliganError
-from mulligan.core.messages import Effect, ToolSpec
+from mulligan.core.messages import Effect
+from mulligan.envs.functions import Function, Tool
+from mulligan.envs.resources import Resource, declared
+from mulligan.envs.schemas import Schemas, from_signature
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Method = TypeVar("Method", bound=Callable[..., Any])
+StandIn = Callable[..., Any] | None
 _DECLARATION = "__mulligan_tool__"
 
 
+@overload
+def tool(*, effect: Effect, stand_in: StandIn = None) -> Callable[[Method], Method]: ...
+@overload
+def tool(function: Any, /, *, effect: Effect, schema: Schemas | None = None, stand_in: StandIn = None) -> Function: ...
 def tool(
-    function: None = None, /, *, effect: Effect | None = None, stand_in: Callable[..., Any] | None = None
-) -> Callable[[Function], Function]:
-    """Offer a method to the agent.
+    function: Any = None, /, *, effect: Effect | None = None, schema: Schemas | None = None, stand_in: StandIn = None
+) -> Any:
+    """Offer a method to the agent with `@tool(...)`, or an existing function with `tools = [tool(function, ...)]`.
 
     `effect` is "read", "write" (changes this episode's state only) or "external" (changes the world).
-    `stand_in` is a method with the same parameters, which runs in place of an external tool.
+    `schema` is its OpenAI or Anthropic definition, or a list that holds it. By default the signature gives one.
+    `stand_in` has the same parameters, and runs in place of an external tool.
     """
-    if function is not None or effect not in get_args(Effect):
+    if effect is None or effect not in get_args(Effect):
         raise MulliganError('a tool must declare its effect: use @tool(effect="read"), "write" or "external"')
+    if stand_in and effect == "external":
+        effect = "write"
+    if function is not None:
+        return Function(function, effect, schema, stand_in)
+    if schema is not None:
+        raise MulliganError("a method's schema comes from its signature; use tools = [tool(function, schema=...)]")
 
-    def declare(method: Function) -> Function:
-        setattr(method, _DECLARATION, ("write" if stand_in else effect, stand_in))
+    def declare(method: Method) -> Method:
+        setattr(method, _DECLARATION, (effect, stand_in))
         return method
 
     return declare
-
-
-@dataclass(frozen=True)
-class Tool:
-    spec: ToolSpec
-    run: Callable[..., Any]
-    """Takes the environment, then the parsed arguments."""
-    arguments: TypeAdapter[dict[str, Any]]
 
 
 @cache
@@ -52,38 +54,40 @@ def tools_of(cls: type) -> dict[str, Tool]:
         for name, member in vars(base).items()
         if inspect.isfunction(member) and hasattr(member, _DECLARATION)
     }
-    return {name: _build(name, getattr(cls, name), *declared) for name, declared in declarations.items()}
+    methods = [_method(name, getattr(cls, name), *declaration) for name, declaration in declarations.items()]
+    return by_name([*(function.build(provided_by(cls)) for function in functions_of(cls)), *methods])
 
 
-class _Untitled(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: object) -> bool:
-        return False
+def functions_of(cls: type) -> list[Function]:
+    listed = getattr(cls, "tools", ())
+    entries = list(listed) if isinstance(listed, list | tuple) else []
+    for entry in entries:
+        if not isinstance(entry, Function):
+            name = getattr(entry, "__name__", None) or getattr(entry, "name", "function")
+            raise MulliganError(f'each of {cls.__name__}.tools must declare its effect: tool({name}, effect="read")')
+    if stray := next((name for name in declared(cls, Function)), None):
+        raise MulliganError(f"{cls.__name__}.{stray} is not offered to the agent; put it in the list `tools`")
+    return entries
 
 
-def _build(name: str, method: Callable[..., Any], effect: Effect, stand_in: Callable[..., Any] | None) -> Tool:
-    try:
-        arguments = _argument_parser(method)
-        schema = arguments.json_schema(schema_generator=_Untitled)
-    except (NameError, PydanticUserError) as error:
-        cause = str(error).splitlines()[0]
-        raise MulliganError(f"the parameters of tool {name} need types that JSON can hold: {cause}") from error
-    docs = docstring_parser.parse(inspect.getdoc(method) or "")
-    for parameter in docs.params:
-        if parameter.description and parameter.arg_name in schema["properties"]:
-            schema["properties"][parameter.arg_name].setdefault("description", parameter.description)
-    spec = ToolSpec(name=name, description=(docs.description or "").strip(), parameters=schema, effect=effect)
-    return Tool(spec, stand_in or method, arguments)
+def provided_by(cls: type) -> list[str]:
+    """The attributes that fill a function's parameters of the same names."""
+    provides = getattr(cls, "provides", ())
+    return [*declared(cls, Resource), *([provides] if isinstance(provides, str) else provides)]
 
 
-def _argument_parser(method: Callable[..., Any]) -> TypeAdapter[dict[str, Any]]:
-    """Validates apart from the call, so that a tool's own ValidationError is not blamed on the agent."""
+def is_method_tool(cls: type, name: str) -> bool:
+    return any(hasattr(vars(base).get(name), _DECLARATION) for base in cls.__mro__)
 
-    def parsed(**arguments: Any) -> dict[str, Any]:
-        return arguments
 
-    _self, *parameters = inspect.signature(method).parameters.values()
-    by_name = [p if p.kind is p.VAR_KEYWORD else p.replace(kind=p.KEYWORD_ONLY) for p in parameters]
-    hints = get_type_hints(method, include_extras=True)
-    parsed.__signature__ = inspect.Signature(by_name)  # type: ignore[attr-defined]
-    parsed.__annotations__ = {p.name: hints.get(p.name, Any) for p in by_name}
-    return TypeAdapter(cast(Any, parsed))
+def by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
+    found: dict[str, Tool] = {}
+    for each in tools:
+        if found.setdefault(each.spec.name, each) is not each:
+            raise MulliganError(f"two tools are named {each.spec.name}; rename or leave out one")
+    return found
+
+
+def _method(name: str, method: Callable[..., Any], effect: Effect, stand_in: StandIn) -> Tool:
+    interface = from_signature(name, method, hidden=list(inspect.signature(method).parameters)[:1])
+    return Tool.of(interface, effect, lambda environment, arguments: (stand_in or method)(environment, **arguments))

@@ -1,0 +1,1 @@
+"""State outside the instance, of which each episode gets its own copy."""

@@ -1,0 +1,55 @@
+"""The help desk example, through the stages in its README, against a served model."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import mulligan
+from tests.support.server import calls, says, serve
+
+pytest.importorskip("mcp")
+EXAMPLE = Path(__file__).parents[2] / "examples" / "mcp_helpdesk"
+ENV = "environment.py:HelpDesk"
+
+
+def hasty_clerk(body):
+    """Closes the customer's first ticket, unless it is advised to compare subjects."""
+    request, results = body["messages"][1]["content"], [m["content"] for m in body["messages"] if m["role"] == "tool"]
+    if not results:
+        return calls("find_tickets", customer=request.split()[0])
+    if len(results) > 1:
+        return says(f"I closed {results[-1].split()[0]}.")
+    is_advised = "Compare each subject" in json.dumps(body)
+    found, _advice = json.JSONDecoder().raw_decode(results[0])
+    tickets = [id for id, ticket in found.items() if ticket["subject"] in request or not is_advised]
+    return calls("set_status", ticket=tickets[0], status="closed")
+
+
+@pytest.fixture(autouse=True)
+def in_the_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(EXAMPLE, tmp_path / "example", ignore=shutil.ignore_patterns("runs")))
+
+
+def test_from_the_server_to_diagnosis_export_and_evaluation():
+    with serve(hasty_clerk) as server:
+        assert mulligan.collect("run", env=ENV, model="clerk", base_url=server.url, tasks=1).failed == 1
+        mulligan.diagnose("run", env=ENV)
+        assert mulligan.repair("run", env=ENV, method="sr", skills="skills.toml").repaired == 1
+        mulligan.evaluate("run", env=ENV, tasks=1)
+    mulligan.export("run", format="openai", out="examples.jsonl")
+    mulligan.export("run", format="episodes", out="episodes.jsonl")
+
+    [example] = map(json.loads, Path("examples.jsonl").read_text().splitlines())
+    assert [message["weight"] for message in example["messages"] if message["role"] == "assistant"] == [0, 1, 1]
+    failure, _, evaluated, *_ = map(json.loads, Path("episodes.jsonl").read_text().splitlines())
+    assert (failure["diagnosis"]["cause"], failure["diagnosis"]["status"]) == ("wrong_arguments", "verified")
+    assert (evaluated["task_id"], evaluated["outcome"]) == ("T102", "failed")
+    assert Path("desk/tickets.json").read_bytes() == (EXAMPLE / "desk/tickets.json").read_bytes()
+    assert len(Path("environment.py").read_text().splitlines()) < 60
+
+
+@pytest.mark.slow
+def test_check_env_finds_nothing():
+    assert mulligan.check_env(ENV, tasks=1).problems == []

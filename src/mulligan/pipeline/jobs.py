@@ -74,11 +74,12 @@ async def open_job(
         store = stack.enter_context(Store.open(run, "create"))
         account = Account(store, options, stage, store.jobs.start(stage, identity, role.address))
         policy, sampling = account.metered(role, model), _sampling(options, temperature)
+        person = account.metered(user, simulator) if user else None
         yield Job(
             id=account.work,
             store=store,
             runner=runner,
-            agent=Agent(policy, role.name, sampling, options.max_turns, user and account.metered(user, simulator)),
+            agent=Agent(policy, role.name, sampling, options.max_turns, person),
             seed=options.seed,
             round=round,
             concurrency=options.concurrency or (_ENGINE_CONCURRENCY if role.is_embedded else DEFAULT_CONCURRENCY),

@@ -51,7 +51,7 @@ async def diagnose_round(
     async with AsyncExitStack() as stack:
         store = stack.enter_context(Store.open(run, "write"))
         account = Account(store, options, "diagnose", work="diagnose")
-        model = critic and account.metered(critic, await stack.enter_async_context(critic.open()))
+        model = account.metered(critic, await stack.enter_async_context(critic.open())) if critic else None
         if runner:
             await adopt_imports(store, runner, options.concurrency)
         investigator = Investigator(store, runner, model, critic.identity if critic else None)

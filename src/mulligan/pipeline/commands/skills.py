@@ -59,7 +59,7 @@ async def _skills(run: Path, runner: Runner | None, options: SkillsOptions) -> M
         else:
             # It is never settled: a miner's replies are stored nowhere else, and a resumed lift needs the same skills.
             account = Account(store, options, "skills", work="skills")
-            model = miner and account.metered(miner, await stack.enter_async_context(miner.open()))
+            model = account.metered(miner, await stack.enter_async_context(miner.open())) if miner else None
             mined = await mine(investigator, failures, model, options.concurrency, from_repairs=True)
     if not mined.skills:
         raise MulliganError(f"the run's {len(failures)} failures gave no skill {mined.no_skill}; collect more first")

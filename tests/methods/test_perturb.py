@@ -9,6 +9,7 @@ from mulligan.store import Store
 from tests.support.bank import Bank, ReplayedBank
 from tests.support.desk import Cellar, Desk, clerk
 from tests.support.scripted import Scripted, careful_teller, careless_teller, in_turn, stored
+from tests.support.server import calls, says, serve
 
 EVERY = {"method": "perturb", "attempts": 99, "keep": 99}
 
@@ -111,6 +112,27 @@ def test_a_crash_on_a_corrupted_call_is_a_named_rejection(tmp_path):
 
     mulligan.collect(tmp_path, env=Brittle, model=Scripted(careful_teller), tasks=1)
     assert mulligan.repair(tmp_path, env=Brittle, **EVERY).rejections["crashes_tool"] == 3
+
+
+def test_a_purchase_is_not_undone_by_a_negative_one(tmp_path):
+    class Receipts(Bank):
+        def deposit(self, amount: int):
+            return {"status": super().deposit(amount), "receipt_id": "r1"}
+
+    mulligan.collect(tmp_path, env=Receipts, model=in_turn(call("deposit", amount=11), "Done."), tasks=1)
+    mulligan.repair(tmp_path, env=Receipts, **EVERY)
+    assert {gold.tool_calls[0].arguments["amount"] for _, gold, _ in targets(tmp_path)} == {11}
+
+
+def test_it_works_from_a_config(tmp_path):
+    def teller(body):
+        return says("Done.") if len(body["messages"]) > 2 else calls("deposit", amount=11)
+
+    with serve(teller) as server:
+        settings = f'run = "run"\nenv = "tests.support.bank:Bank"\nmodel = "m"\nbase_url = "{server.url}"\n'
+        (config := tmp_path / "mulligan.toml").write_text(f'{settings}[repair]\nmethod = "perturb"\n[eval]\ntasks = 1')
+        result = mulligan.run(config)
+    assert (result.rounds[0].repaired[0].examples, result.exported.examples) == (2, 3)
 
 
 def test_it_resumes_and_keeps_to_its_limits(tmp_path):

@@ -87,4 +87,4 @@ def _earlier_calls(item: Item) -> list[ToolCall]:
 
 
 def _arguments(turn: Turn) -> set[str]:
-    return {canonical([call.name, pair]) for call in turn.calls for pair in list(call.arguments.items()) or [None]}
+    return {canonical([call.name, pair]) for call in turn.calls for pair in (call.arguments or {"": None}).items()}

@@ -1,6 +1,7 @@
 """Guesses at the call that takes a write back. Each is tried in the environment, where the verifier decides."""
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -11,6 +12,7 @@ from mulligan.core.values import values_in
 from mulligan.methods.perturb.turns import canonical
 
 _MOST_TRIED = 32
+_ID = re.compile(r"(^id|_id|Id)$")
 
 
 def undo_candidates(write: ToolCall, result: str, history: Path) -> list[ToolCall]:
@@ -21,7 +23,9 @@ def undo_candidates(write: ToolCall, result: str, history: Path) -> list[ToolCal
     others = [tool for tool in history[0].tools if tool.effect != "read" and tool.name != write.name]
     ranked = sorted(others, key=lambda tool: -_kinship(tool, write, own))
     guesses = [list(_filled(tool, own, earlier, spare)) for tool in ranked]
-    calls = [*_negations(write), *(each[0] for each in guesses if each), *(c for each in guesses for c in each[1:])]
+    # A write that gave out an id made something. A negative second one may fool a verifier, but undoes nothing.
+    negations = [] if any(_ID.search(key) for key in own.keys() - write.arguments.keys()) else _negations(write)
+    calls = [*negations, *(each[0] for each in guesses if each), *(c for each in guesses for c in each[1:])]
     return list(islice({canonical(call.model_dump()): call for call in calls}.values(), _MOST_TRIED))
 
 

@@ -41,4 +41,6 @@ def official_world():
     from scienceworld import ScienceWorldEnv
 
     with patch.dict(os.environ, JAVA_TOOL_OPTIONS=JAVA_OPTIONS):
-        return ScienceWorldEnv(envStepLimit=10**9)
+        world = ScienceWorldEnv(envStepLimit=10**9)
+    world.get_valid_action_object_combinations = list  # each step's hints take most of its time, and are not used
+    return world

@@ -10,7 +10,7 @@ from mulligan.core.tree import Transcript
 from mulligan.envs.benchmarks.consoles import Console, Pool, Reply
 
 TURN_FORM = "Write each turn in this form, with exactly one action:\n\nThought: your reasoning\nAction: the action"
-_ACTION = re.compile(r"\bAction:\s*(.*)")
+_ACTION = re.compile(r"\bAction:[\s`*]*(.*)")
 
 
 class TextGame(Environment):
@@ -31,7 +31,7 @@ class TextGame(Environment):
     async def hear(self, text: str) -> Observation:
         if self._replies[-1].done:
             return Observation("The game is over.", ends_episode=True)
-        moves = [move.strip() for move in _ACTION.findall(text)]
+        moves = [move.strip("`* \t\r") for move in _ACTION.findall(text)]
         if len(moves) != 1 or not moves[0]:
             return Observation.failure("invalid", "a turn needs exactly one Action: line, with the action on it")
 

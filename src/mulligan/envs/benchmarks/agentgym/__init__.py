@@ -12,14 +12,13 @@ _server_at = cache(Server)
 
 
 def environment_for(variant: str) -> type[AgentGym]:
-    """`agentgym:URL`. The server's list of routes shows which environment it holds."""
+    """`agentgym:URL`. The server says which environment it holds."""
     server = _server_at(variant)
     try:
-        schema = server.get("/openapi.json")
+        dialect = next((dialect for dialect in DIALECTS if dialect.is_served_by(server)), None)
     except EnvError as error:
         raise MulliganError(f"{error}; start it, or check the address") from None
-    routes = schema.get("paths", ()) if isinstance(schema, dict) else ()
-    if dialect := next((dialect for dialect in DIALECTS if dialect.own_route in routes), None):
+    if dialect:
         return _environment(server, dialect)
     known = ", ".join(dialect.__name__ for dialect in DIALECTS)
     raise MulliganError(f"the server at {server.address} holds none of AgentGym's {known}; check the address")

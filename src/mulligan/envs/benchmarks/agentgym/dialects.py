@@ -14,13 +14,16 @@ from mulligan.envs.benchmarks.consoles import Reply
 
 
 class Instance(ABC):
-    own_route: ClassVar[str]
-    """A route that no other environment's server has."""
+    greeting: ClassVar[str]
     rules: ClassVar[str]
     task_count: ClassVar[int]
     test_indices: ClassVar[tuple[int, ...]]
     most_at_once: ClassVar[int]
     id_field: ClassVar[str] = "id"
+
+    @classmethod
+    def is_served_by(cls, server: Server) -> bool:
+        return bool(server.get("/") == cls.greeting)
 
     def __init__(self, server: Server) -> None:
         self._server = server
@@ -49,7 +52,7 @@ class Instance(ABC):
 
 
 class TextCraft(Instance):
-    own_route = "/commands"
+    greeting = "This is environment TextCraft."
     rules = """You craft an item in Minecraft, from the recipes that you are given. The actions are:
 
 get COUNT ITEM, for an item that has no recipe
@@ -75,7 +78,7 @@ Where a recipe names a kind of item, such as planks, name one item of that kind,
 
 
 class SciWorld(Instance):
-    own_route = "/action_hint"
+    greeting = "This is environment ScienceWorld."
     rules = science_text.RULES
     task_count = 4639
     test_indices = held_out.SCIWORLD
@@ -91,7 +94,7 @@ class SciWorld(Instance):
 
 
 class WebShop(Instance):
-    own_route = "/instruction_text"
+    greeting = "ok"
     rules = """You shop on a website for the product that the instruction describes. Pages are shown as text, \
 with [SEP] between their parts. The actions are:
 
@@ -103,6 +106,11 @@ Choose the product's options before you click Buy Now, which ends the task."""
     test_indices = held_out.WEBSHOP
     most_at_once = 4  # each loads the whole catalogue, and stays for as long as the server does
     id_field = "env_idx"
+
+    @classmethod
+    def is_served_by(cls, server: Server) -> bool:
+        """Other servers greet in the same way."""
+        return super().is_served_by(server) and "/instruction_text" in server.get("/openapi.json")["paths"]
 
     def _reset(self, index: int) -> str:
         return str(self._post("/reset", session_id=index)[0])

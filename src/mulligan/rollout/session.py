@@ -187,7 +187,7 @@ class Session:
             self._observe(Observation.failure("invalid", f"malformed_call: {message.malformed}"), answer)
 
     def _heard(self, content: str) -> str:
-        return self.aliases.to_live(spoken(content))
+        return str(self.aliases.to_live(spoken(content)))
 
     def _observe(self, seen: Observation, kind: Kind, call: ToolCall | None = None) -> None:
         text = self.aliases.to_logged(seen.text)

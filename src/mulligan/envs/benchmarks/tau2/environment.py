@@ -103,7 +103,10 @@ class Tau2(Environment):
                 yield from (f"Please run {made}.", user_call(made.name, **made.arguments), reply("Done."))
             else:
                 yield made
-        yield call(DONE.name) if self.solo else "; ".join(criteria.communicate_info or ["That is all."])
+        if self.solo:
+            yield call(DONE.name)
+        elif "COMMUNICATE" in criteria.reward_basis:  # otherwise no answer is right, and diagnosis must not blame one
+            yield "; ".join(criteria.communicate_info or ["That is all."])
 
     @property
     def _too_many_errors(self) -> bool:

@@ -2,7 +2,7 @@ import pytest
 
 from mulligan import call
 from mulligan.core.messages import Message
-from mulligan.core.tree import note
+from mulligan.core.tree import Event, note
 from mulligan.data.leaks import find_leak
 from tests.support.scripted import in_turn, play
 from tests.support.shop import Shop
@@ -57,3 +57,9 @@ def test_a_correction_may_not_give_away_a_number():
 def test_text_without_spaces_is_compared_by_character():
     assert leak_in(LOOKUP, "好的请先查询库存再回答2", guidance="请先查询库存再回答") == "quotes_guidance"
     assert leak_in(LOOKUP, "还剩2件", guidance="请先查询库存再回答") is None
+
+
+def test_what_only_the_user_saw_is_not_visible():
+    *before, answer = play(Shop, in_turn("Your ticket is TK_881.")).path
+    private = Event(kind="aside", author="environment", message=Message(role="tool", content="TK_881"))
+    assert find_leak((*before, private, answer), [len(before) + 1], "", HIDDEN).reason == "value_from_hidden_state"

@@ -29,7 +29,8 @@ def find_leak(path: Path, written: list[int], guidance: str, hidden: str) -> Lea
     """Check the messages at `written`, each against what was visible before it."""
     names = {name.casefold() for name in names_in(guidance)}
     for index in written:
-        if leak := _check(path[index], path[:index], guidance.casefold(), names, hidden.casefold()):
+        before = tuple(event for event in path[:index] if event.kind != "aside")
+        if leak := _check(path[index], before, guidance.casefold(), names, hidden.casefold()):
             return Leak(leak.reason, f"message {index} {leak.detail}")
     return None
 

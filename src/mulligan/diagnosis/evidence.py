@@ -64,7 +64,7 @@ async def _passes_once_undone(runner: Runner, episode: Episode, finding: Finding
                     if not (finding.moved and len(calls) == 1 and str(calls[0]) == str(finding.wanted)):
                         await session.act(event.message, event.author)
                 elif event.kind != "result":
-                    session.show(event)
+                    await session.play(event)
             return (await session.judge(episode.verdict.stop_reason)).outcome == "passed"
     except EnvError:
         return False

@@ -1,6 +1,7 @@
 """The environment: the simulator's own text, and its own score."""
 
 import os
+import threading
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import ClassVar
@@ -15,6 +16,7 @@ from mulligan.envs.benchmarks.scienceworld.tasks import VARIATIONS, list_tasks
 from mulligan.envs.benchmarks.text_game import TextGame, as_turn
 
 _GOLD: dict[str, list[str]] = {}
+_SEARCHES: dict[str, threading.Lock] = {}
 
 
 class ScienceWorld(TextGame):
@@ -31,7 +33,14 @@ class ScienceWorld(TextGame):
         return [version("scienceworld"), cls.task_types, source_digest(Simulator), source_digest(read_reply)]
 
     async def reference(self) -> Sequence[Step]:
-        if (key := self.task.fingerprint) not in _GOLD:
+        key = self.task.fingerprint
+
+        def search(simulator: Simulator, _: bool) -> None:
+            with _SEARCHES.setdefault(key, threading.Lock()):  # all the samples of a task ask at once
+                if key not in _GOLD:
+                    _GOLD[key] = simulator.gold_moves(self.task)
+
+        if key not in _GOLD:
             self.pool.release(self)  # so that the search can have this JVM, and need not wait for another
-            _GOLD[key] = await self.pool.use(None, lambda simulator, _: simulator.gold_moves(self.task))
+            await self.pool.use(None, search)
         return [as_turn(move) for move in _GOLD[key]]

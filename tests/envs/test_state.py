@@ -187,6 +187,21 @@ def test_live_episodes_are_capped_and_a_holder_can_open_another(tmp_path):
     assert len(asyncio.run(all_at_once())) == 6
 
 
+def test_an_interrupted_episode_leaves_no_clone(cluster):
+    class Stuck(Ledger):
+        db = Postgres(cluster.url(cluster.create(SCHEMA)))
+
+        async def setup(self):
+            clones.append(self.db.info.dbname)
+            asyncio.current_task().cancel()
+            await asyncio.sleep(60)
+
+    clones = []
+    with pytest.raises(asyncio.CancelledError):
+        play(Stuck, in_turn("Done."))
+    assert clones[0].startswith("mulligan_") and clones[0] not in cluster.databases()
+
+
 HOLDS_AN_EPISODE = """
 import asyncio, sys
 from tests.envs.test_state import Bank, Folder, Postgres, over, runner_of

@@ -17,12 +17,12 @@ ENV = "environment.py:HelpDesk"
 def hasty_clerk(body):
     """Closes the customer's first ticket, unless it is advised to compare subjects."""
     request, results = body["messages"][1]["content"], [m["content"] for m in body["messages"] if m["role"] == "tool"]
-    if not results:
+    found = next((json.loads(result) for result in results if result.endswith("}}")), None)  # a fault can spoil one
+    if not found:
         return calls("find_tickets", customer=request.split()[0])
-    if len(results) > 1:
+    if results[-1].endswith("is closed"):
         return says(f"I closed {results[-1].split()[0]}.")
     is_advised = "Compare each subject" in json.dumps(body)
-    found, _advice = json.JSONDecoder().raw_decode(results[0])
     tickets = [id for id, ticket in found.items() if ticket["subject"] in request or not is_advised]
     return calls("set_status", ticket=tickets[0], status="closed")
 

@@ -1,18 +1,20 @@
 """What a class declares once, and each episode gets its own of: a database, a folder or a server."""
 
+import asyncio
 import inspect
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from pathlib import Path, PurePath
 from typing import Any, ClassVar
 
-from mulligan.core.errors import MulliganError
+from mulligan.core.errors import EnvError, MulliganError, describe
 from mulligan.envs.functions import Tool
 
 CURRENT: ContextVar["Holdings"] = ContextVar("holdings")
@@ -33,15 +35,41 @@ class Held:
     """Set if the address is a path. The agent may then give it back in the form that it was shown."""
 
 
-@dataclass
 class Holdings:
-    """Everything that one episode holds."""
+    """Everything that one episode holds, and the way in which its code is run."""
 
-    run: Callable[..., Awaitable[Any]]
-    """Calls a function on the episode's thread, and awaits its result if need be."""
-    provided: Collection[str]
-    held: dict[str, Held] = field(default_factory=dict)
-    cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)
+    def __init__(self, provided: Collection[str]) -> None:
+        self.provided = provided
+        self.held: dict[str, Held] = {}
+        # One thread for the whole episode: a slow tool stalls no other, and a SQLite connection stays at home.
+        self._thread = ThreadPoolExecutor(max_workers=1)
+        self.cleanup = AsyncExitStack()
+        self.cleanup.callback(self._thread.shutdown, wait=False)
+
+    async def run(self, function: Callable[..., Any], *arguments: object) -> Any:
+        token = CURRENT.set(self)
+        try:
+            loop = asyncio.get_running_loop()
+            result = await loop.run_in_executor(self._thread, copy_context().run, _guarded, function, *arguments)
+            return await result if inspect.isawaitable(result) else result
+        finally:
+            CURRENT.reset(token)
+
+    async def transact(
+        self, function: Callable[..., Any], *arguments: object, expected: tuple[type[Exception], ...] = ()
+    ) -> Any:
+        """As one transaction on every connection, which an `expected` error rolls back."""
+        try:
+            result = await self.run(function, *arguments)
+            await self._settle("commit")
+        except expected:
+            await self._settle("rollback")
+            raise
+        except Exception as error:
+            if not self.held or isinstance(error, MulliganError | EnvError):
+                raise
+            raise EnvError(self.shown(describe(error))) from None  # it may quote an address, with the password
+        return result
 
     def shown(self, value: Any) -> Any:
         return replaced(value, {real: shown for held in self.held.values() for real, shown in held.shown_as.items()})
@@ -49,8 +77,7 @@ class Holdings:
     def meant(self, value: Any) -> Any:
         return replaced(value, {h.shown_as[h.address]: h.address for h in self.held.values() if h.original})
 
-    async def settle(self, how: str) -> None:
-        """Commit or roll back on every connection, so that each call is one transaction."""
+    async def _settle(self, how: str) -> None:
         for held in self.held.values():
             if hasattr(held.handle, "commit") and hasattr(held.handle, "rollback"):
                 await self.run(getattr(held.handle, how))
@@ -117,3 +144,10 @@ def matches(name: str, wanted: Sequence[str]) -> bool:
 def require_extra(extra: str, module: str) -> None:
     if not find_spec(module):
         raise MulliganError(f"this needs the `{extra}` extra: run pip install '.[{extra}]' in your clone")
+
+
+def _guarded(function: Callable[..., Any], *arguments: object) -> Any:
+    try:
+        return function(*arguments)
+    except (StopIteration, SystemExit) as error:  # one would hang its future, and the other end the command
+        raise EnvError(describe(error)) from error

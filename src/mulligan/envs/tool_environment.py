@@ -1,23 +1,20 @@
 """`ToolEnvironment`, and the adapter that runs one as an `Environment`."""
 
-import asyncio
 import copy
 import inspect
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from typing import Any, ClassVar
 
 from mulligan.core.environment import Environment, Feedback, Observation, Opening, Step, TaskSource
-from mulligan.core.errors import EnvError, MulliganError, ToolError, describe
+from mulligan.core.errors import MulliganError, ToolError
 from mulligan.core.faults import Fault
 from mulligan.core.messages import ToolCall
 from mulligan.core.record import as_text
 from mulligan.core.tasks import Task
 from mulligan.core.tree import Event, Transcript
 from mulligan.envs.functions import Function
-from mulligan.envs.resources import CURRENT, Holdings, Resource, declared
+from mulligan.envs.resources import Holdings, Resource, declared
 from mulligan.envs.schemas import InvalidArgumentsError
 from mulligan.envs.slots import slot_in
 from mulligan.envs.tools import by_name, functions_of, is_method_tool, provided_by, tools_of
@@ -70,10 +67,8 @@ class ToolAdapter(Environment):
         self._class = cls
         self._tools = tools_of(cls)
         self._instance: ToolEnvironment | None = None
-        # One thread for the whole episode: a slow tool stalls no other, and a SQLite connection stays at home.
-        self._thread = ThreadPoolExecutor(max_workers=1)
         self._resources: dict[str, Resource] = declared(cls, Resource)
-        self._holdings = Holdings(self._run, provided_by(cls))
+        self._holdings = Holdings(provided_by(cls))
 
     @classmethod
     def tasks(cls, split: str) -> Sequence[Task]:
@@ -84,7 +79,7 @@ class ToolAdapter(Environment):
             await self._holdings.cleanup.enter_async_context(slot_in(self._class, size))
         instance = self._class.__new__(self._class)
         await self._open(instance, late=False)
-        await self._transact(self._class.__init__, instance, self.task)
+        await self._holdings.transact(self._class.__init__, instance, self.task)
         await self._open(instance, late=True)
         self._instance = instance
         await self._hook("setup")
@@ -106,7 +101,7 @@ class ToolAdapter(Environment):
         refusals = self._class.refusals
         refusals = (ToolError, *([refusals] if isinstance(refusals, type) else refusals))
         try:
-            result = await self._transact(tool.run, self._instance, arguments, expected=refusals)
+            result = await self._holdings.transact(tool.run, self._instance, arguments, expected=refusals)
         except refusals as error:
             kind = "" if isinstance(error, ToolError) else f"{type(error).__name__}: "
             return Observation.failure("refused", shown(as_text(f"{kind}{error}")))
@@ -126,10 +121,7 @@ class ToolAdapter(Environment):
             if self._instance is not None:
                 await self._hook("close")
         finally:
-            try:
-                await self._holdings.cleanup.aclose()
-            finally:
-                self._thread.shutdown(wait=False)
+            await self._holdings.cleanup.aclose()
 
     async def snapshot(self) -> object | None:
         if self._resources:
@@ -157,7 +149,7 @@ class ToolAdapter(Environment):
         attributes = {name: value for name, value in vars(self._instance).items() if not isinstance(value, Task)}
         if not self._resources:
             return await self._hook("snapshot", default=attributes)
-        held = {name: await self._run(held.state) for name, held in self._holdings.held.items()}
+        held = {name: await self._holdings.run(held.state) for name, held in self._holdings.held.items()}
         return self._holdings.shown(attributes | held)
 
     async def reference(self) -> Sequence[Step]:
@@ -183,32 +175,8 @@ class ToolAdapter(Environment):
     async def _hook(self, name: str, *arguments: object, default: object = None) -> Any:
         if not self._has(name):
             return default
-        run = self._run if name == "close" else self._transact  # it may close a connection itself
+        run = self._holdings.run if name == "close" else self._holdings.transact  # it may close a connection itself
         return await run(getattr(self._class, name), self._instance, *arguments)
-
-    async def _transact(
-        self, function: Callable[..., Any], *arguments: object, expected: tuple[type[Exception], ...] = ()
-    ) -> Any:
-        try:
-            result = await self._run(function, *arguments)
-            await self._holdings.settle("commit")
-        except Exception as error:
-            if not self._resources or isinstance(error, MulliganError | EnvError):
-                raise
-            if not isinstance(error, expected):  # its message may hold an address, with the password
-                raise EnvError(self._holdings.shown(describe(error))) from None
-            await self._holdings.settle("rollback")
-            raise
-        return result
-
-    async def _run(self, function: Callable[..., Any], *arguments: object) -> Any:
-        token = CURRENT.set(self._holdings)
-        try:
-            loop = asyncio.get_running_loop()
-            result = await loop.run_in_executor(self._thread, copy_context().run, _guarded, function, *arguments)
-            return await result if inspect.isawaitable(result) else result
-        finally:
-            CURRENT.reset(token)
 
 
 def _plain(result: object) -> object:
@@ -221,13 +189,6 @@ def _plain(result: object) -> object:
         case dict():
             return {key: _plain(item) for key, item in result.items()}
     return result
-
-
-def _guarded(function: Callable[..., Any], *arguments: object) -> Any:
-    try:
-        return function(*arguments)
-    except (StopIteration, SystemExit) as error:  # one would hang its future, and the other end the command
-        raise EnvError(describe(error)) from error
 
 
 def _docstring(cls: type) -> str:

@@ -155,9 +155,10 @@ class RemoteMCP(_Server):
 
     async def _reset(self, holdings: Holdings, connection: "Connection | None") -> None:
         try:
-            await (
-                connection.call(self.reset) if connection and isinstance(self.reset, str) else holdings.run(self.reset)
-            )
+            if callable(self.reset):
+                await holdings.run(self.reset)
+            elif connection and self.reset:
+                await connection.call(self.reset)
         except ToolError as error:
             raise EnvError(f"resetting {self.name} failed: {error}") from None
 

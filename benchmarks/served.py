@@ -23,7 +23,7 @@ def main() -> None:
     parser.add_argument("checkpoint", type=Path, help="a checkpoint of SmolLM2, such as the demo's")
     parser.add_argument("--run", type=Path, default=Path("runs/served"), help="it resumes from here")
     parser.add_argument("--tasks", type=int, default=120)
-    parser.add_argument("--slots", type=int, default=8, help="requests that the server batches")
+    parser.add_argument("--slots", type=int, default=1, help="requests to batch; each slot prefills the tools anew")
     parser.add_argument("--threads", type=int, default=2, help="of the server")
     options = parser.parse_args()
     settings = {"env": "warehouse", "tasks": options.tasks, "max_turns": 5, "max_tokens": 56}
@@ -41,7 +41,7 @@ def main() -> None:
             result = mulligan.evaluate(options.run, baseline=embedded, **served, **settings)
             served_seconds = time.monotonic() - started
 
-    print("`before` is the embedded engine, and `after` is llama.cpp with f16 weights.")
+    print("`before` is the embedded engine, and `after` is llama.cpp with float32 weights.")
     display(result)
     print(f"Seconds a task: {embedded_seconds / result.tasks:.1f} embedded, {served_seconds / result.tasks:.1f} served")
     unscored = any(suite.scored < suite.planned for suite in result.model.suites.values())

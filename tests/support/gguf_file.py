@@ -34,6 +34,7 @@ def as_checkpoint(model, folder):
 
 
 def write_gguf(checkpoint, out):
+    """In float32, which is exact, and which that build runs fastest on a CPU."""
     config = json.loads((checkpoint / "config.json").read_text("utf-8"))
     writer = gguf.GGUFWriter(out, arch="llama")
     for key, source in _SHAPE.items():
@@ -73,4 +74,4 @@ def _tensors(checkpoint, config):
             array = weights.get_tensor(name).float().numpy()
             if name.endswith(("q_proj.weight", "k_proj.weight")):
                 array = array[(np.arange(0, len(array), head_size)[:, None] + neighbours).ravel()]
-            yield f"{names[name.removesuffix('.weight')]}.weight", array.astype("f2" if array.ndim > 1 else "f4")
+            yield f"{names[name.removesuffix('.weight')]}.weight", array

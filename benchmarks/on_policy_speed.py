@@ -31,7 +31,7 @@ from mulligan.core.record import derive_seed
 from mulligan.core.train_settings import TrainSettings
 from mulligan.methods.on_policy.loop import OnPolicy
 from mulligan.methods.on_policy.places import Place
-from mulligan.methods.on_policy.recording import Recorder
+from mulligan.methods.on_policy.recording import Policy, Recorder
 from mulligan.models.engine.loading import default_device, fast_dtype, load_model
 from mulligan.models.rendering import Renderer
 from mulligan.training import Outputs, Rollout
@@ -78,7 +78,9 @@ def run_mulligan(options: argparse.Namespace, renderer: Renderer, prompts: Seque
     fitting = TrainSettings(learning_rate=LEARNING_RATE, batch_size=options.prompts)
     groups, elapsed = ChatGroups(prompts, Sampling(max_tokens=options.tokens)), []
     outputs = Outputs(folder / "model", folder / "state", lambda result: elapsed.append(result.seconds))
-    result = asyncio.run(OnPolicy(groups, settings, fitting, concurrency=256).train(options.model, renderer, outputs))
+    policy = Policy(options.model)
+    training = OnPolicy(policy, policy, groups, settings, fitting, concurrency=256)
+    result = asyncio.run(training.train(options.model, renderer, outputs))
     tokens = statistics.mean(step["tokens_per_rollout"] for step in result.metrics[1:])
     return Timing((elapsed[-1] - elapsed[0]) / options.steps, tokens)
 

@@ -4,9 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from mulligan import Task, ToolEnvironment, call
-from mulligan.envs.mcp.servers import LocalMCP
-from mulligan.envs.state.folder import Folder
+from mulligan import Folder, LocalMCP, Task, ToolEnvironment, call
 
 TICKETS = json.loads((Path(__file__).parent / "desk/tickets.json").read_text())
 

@@ -10,6 +10,11 @@ from .core.skills import Skill as Skill
 from .core.tasks import Task as Task
 from .core.tree import Transcript as Transcript
 from .core.tree import note as note
+from .envs.mcp.servers import LocalMCP as LocalMCP
+from .envs.mcp.servers import RemoteMCP as RemoteMCP
+from .envs.state.folder import Folder as Folder
+from .envs.state.postgres import Postgres as Postgres
+from .envs.state.sqlite import SQLite as SQLite
 from .envs.tool_environment import ToolEnvironment as ToolEnvironment
 from .envs.tools import tool as tool
 from .methods.attempt import Attempt as Attempt

@@ -264,3 +264,20 @@ def test_the_command_line_applies_a_preset(base, tmp_path, capsys):
     main(["train", str(tmp_path / "run"), "--model", str(base), *flags.split()])
     assert "32 rollouts" in capsys.readouterr().out
     assert sum(bool(episode.faults) for episode, _ in stored(tmp_path / "run")) == 8
+
+
+def test_a_limit_stops_training_and_the_same_command_goes_on(train, tmp_path):
+    with pytest.raises(MulliganError, match="--call-limit"):
+        train(call_limit=20)
+    assert train(call_limit=20).training["steps"] == 2
+
+
+def test_a_config_trains_on_policy_after_its_rounds(base, tmp_path):
+    (config := tmp_path / "mulligan.toml").write_text(
+        f'run = "run"\nenv = "tests.support.bank:Bank"\nmodel = "{base}"\nmax_tokens = 2\n'
+        "[collect]\ntasks = 1\n[repair]\nattempts = 1\n[eval]\ntasks = 1\n"
+        "[on_policy]\nsteps = 1\nbatch_size = 2\ngroup_size = 2\nfrom_failures = 0.5\n"
+    )
+    result = mulligan.run(config)
+    assert (result.on_policy.examples, result.evaluation.model.model) == (4, str(result.on_policy.out))
+    assert sum(bool(episode.parent) for episode, _ in stored(result.run, method="grpo")) == 2

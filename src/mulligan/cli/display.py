@@ -139,7 +139,10 @@ def _episode(shown: Reviewed, start: int) -> Iterator[str]:
 
 @parts.register
 def _(result: Repaired) -> Parts:
-    yield f"Repaired {result.repaired} of {result.failures} failures."
+    if result.failures or not result.perturbed:
+        yield f"Repaired {result.repaired} of {result.failures} failures."
+    if result.perturbed:
+        yield f"Perturbed {result.perturbed} verified passes."
     if result.by_method:
         yield funnel_table("method", result.by_method)
 
@@ -172,12 +175,14 @@ def _(result: Reflected) -> Parts:
 
 @parts.register
 def _(result: Trained) -> Parts:
-    steps, losses = result.training["steps"], result.training["losses"]
-    unit = "pairs" if result.objective == "dpo" else "examples"
+    steps, losses, metrics = (result.training[name] for name in ("steps", "losses", "metrics"))
+    unit = {"dpo": "pairs", "grpo": "rollouts"}.get(result.objective, "examples")
     yield f"Trained on {result.examples} {unit} in {steps} steps. {left_out(result)}"
     if result.chats:
         yield f"Mixed in {result.chats.examples} chats. {left_out(result.chats)}"
-    yield f"The loss went from {losses[0]:.3f} to {losses[-1]:.3f}. The checkpoint is {result.out}"
+    name, curve = ("reward", [step["reward"] for step in metrics]) if metrics else ("loss", losses)
+    yield f"The {name} went from {curve[0]:.3f} to {curve[-1]:.3f}. Each step is logged in {result.log}"
+    yield f"The checkpoint is {result.out}"
 
 
 @parts.register
@@ -251,7 +256,7 @@ def _(result: RunResult) -> Parts:
     yield funnel_table("round, method", funnels)
     yield from parts(result.evaluation)
     yield from parts(result.exported)
-    if trained := result.rounds[-1].trained:
+    if trained := result.on_policy or result.rounds[-1].trained:
         yield f"The checkpoint is {trained.out}"
 
 

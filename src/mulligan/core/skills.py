@@ -20,6 +20,8 @@ Cause = Literal[
     "loop",
     "user_error",  # a simulated user strayed from its scenario
 ]
+BLAMELESS: tuple[Cause, ...] = ("evaluator_error", "user_error")
+"""Causes that leave the agent nothing to do better."""
 Style = Literal["direct", "partial", "ambiguous", "wrong"]
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from mulligan.core.episode import FINISHED, Episode
+from mulligan.core.skills import BLAMELESS
 from mulligan.core.tree import node_ids
 from mulligan.data.examples import load_example, select
 from mulligan.data.leaks import find_leak
@@ -21,7 +22,6 @@ Unfairness = Literal[
     "guided",
 ]
 """In the order of the checks, so a later one is a nearer miss."""
-_NOT_THE_AGENTS_FAULT = ("evaluator_error", "user_error")
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _can_lose(store: Store, failure: Episode) -> bool:
     """Whether the failure is the policy's own, in a known state. No review has looked for leaks in a failure."""
     if failure.recorded or failure.omission or failure.verdict.error:
         return False
-    if (diagnosis := store.findings.diagnosis(failure.id)) and diagnosis.cause in _NOT_THE_AGENTS_FAULT:
+    if (diagnosis := store.findings.diagnosis(failure.id)) and diagnosis.cause in BLAMELESS:
         return False
     written = list(turns_from(failure, failure.branch))
     return not (failure.guidance and find_leak(failure.path, written, failure.guidance, hidden=""))

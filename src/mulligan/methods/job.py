@@ -12,7 +12,7 @@ from mulligan.core.errors import EnvError, LimitError, ModelError, MulliganError
 from mulligan.core.progress import progress
 from mulligan.core.record import derive_seed, digest
 from mulligan.core.tasks import Split, Task
-from mulligan.data.review import review, review_log
+from mulligan.data.review import review, review_log, with_reference
 from mulligan.rollout.branching import Branch, Briefing, Runner, unscored
 from mulligan.rollout.loop import Agent
 from mulligan.store import Store
@@ -54,16 +54,14 @@ class Job:
 
     async def run(self, branch: Branch, briefing: Briefing) -> Episode:
         """Run a branch, review it if it may become an example, and store both."""
-        episode = await self.runner.run(branch, self.agent)
-        if episode.passed and any(event.error == "refused" for event in episode.path):
-            episode = episode.model_copy(update={"reference": tuple(briefing.reference_calls)})
+        episode = with_reference(await self.runner.run(branch, self.agent), briefing.reference_calls)
         decision = await review(episode, briefing.hidden, self.runner) if episode.split == "train" else None
         if decision and branch.least_score is not None:
             decision = _held_to(branch.least_score, episode, decision)
-        self._record(episode, decision)
+        self.record(episode, decision)
         return episode
 
-    def _record(self, episode: Episode, decision: Review | None) -> None:
+    def record(self, episode: Episode, decision: Review | None) -> None:
         self.store.add(episode, decision)
         self.outcomes[episode.verdict.outcome] += 1
         if episode.verdict.error:
@@ -82,7 +80,7 @@ class Job:
 
     def record_unscored(self, origin: Origin, error: ModelError | EnvError) -> None:
         episode = self.runner.episode(origin, self.agent, unscored(error))
-        self._record(episode, review_log(episode, hidden="") if origin.split == "train" else None)
+        self.record(episode, review_log(episode, hidden="") if origin.split == "train" else None)
 
     async def for_each(self, description: str, items: Sequence[Item], work: Callable[[Item], Awaitable[None]]) -> None:
         await for_each(description, items, work, self.concurrency)

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 from mulligan.core.episode import Episode, Origin, Review
 from mulligan.core.errors import EnvError, ModelError
-from mulligan.core.skills import Skill
+from mulligan.core.skills import BLAMELESS, Skill
 from mulligan.diagnosis.skills import match_skills
 from mulligan.methods.attempt import Attempt, Learner, Method
 from mulligan.methods.job import Job
 
 _WAVES = 8
-_NO_REPAIR = ("evaluator_error", "user_error")
 
 
 @dataclass
@@ -85,7 +84,7 @@ class Repairer:
 
     async def _try(self, origin: Origin, failure: Episode, earlier: tuple[Episode, ...]) -> None:
         job, diagnosis = self.job, self.job.store.findings.diagnosis(failure.id)
-        if diagnosis and diagnosis.cause in _NO_REPAIR:
+        if diagnosis and diagnosis.cause in BLAMELESS:
             if diagnosis.source != "critic":
                 job.store.reject(origin, Review(rejection=diagnosis.cause, detail=diagnosis.evidence))
                 return

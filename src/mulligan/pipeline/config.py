@@ -1,7 +1,7 @@
 """`mulligan.toml`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -25,7 +25,12 @@ class WarmStart(TrainSettings):
     """How many train tasks to demonstrate."""
 
 
+class OnPolicyTraining(FitSettings):
+    objective: Literal["grpo"] = "grpo"
+
+
 class RoundTraining(FitSettings):
+    objective: Literal["sft", "dpo"] = "sft"
     rehearse: int = Field(default=0, ge=0)
     """How many examples of earlier rounds, demonstrations included, to train on again."""
 
@@ -48,12 +53,18 @@ class Config(AgentOptions):
     ] = Field(default=[RoundRepair()])
     """One table, or several to give each method its own budget."""
     train: RoundTraining | None = None
+    on_policy: OnPolicyTraining | None = None
+    """Runs after the last round."""
     eval: EvalSettings = EvalSettings()
+
+    @property
+    def trains(self) -> bool:
+        return bool(self.warm_start or self.train or self.on_policy)
 
     @model_validator(mode="after")
     def _can_train(self) -> Self:
-        if self.base_url and (self.train or self.warm_start):
-            raise ValueError("a served model cannot be trained here; remove base_url, or [train] and [warm_start]")
+        if self.base_url and self.trains:
+            raise ValueError("a served model cannot be trained here; remove base_url, or the tables that train")
         if self.rounds > 1 and not self.train:
             raise ValueError("each round starts from the last one's checkpoint; add [train], or set rounds = 1")
         return self
@@ -88,7 +99,7 @@ def load_config(file: Path, **overrides: Any) -> Config:
         return model
 
     def training(table: TrainSettings | None) -> TrainSettings | None:
-        return table and table.model_copy(update={"chat_data": table.chat_data and folder / table.chat_data})
+        return table and table.model_copy(update={key: folder / path for key, path in table if isinstance(path, Path)})
 
     def repair(table: RoundRepair) -> RoundRepair:
         lessons = table.reflexion.lessons and folder / table.reflexion.lessons
@@ -108,6 +119,7 @@ def load_config(file: Path, **overrides: Any) -> Config:
             "repair": [repair(table) for table in config.repair],
             "warm_start": training(config.warm_start),
             "train": training(config.train),
+            "on_policy": training(config.on_policy),
             "model": placed(config.model),
             "user_model": placed(config.user_model),
             "diagnose": config.diagnose.model_copy(update={"critic_model": placed(config.diagnose.critic_model)}),

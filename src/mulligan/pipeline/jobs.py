@@ -19,13 +19,17 @@ from mulligan.rollout.loop import Agent
 from mulligan.store import Store
 
 DEFAULT_CONCURRENCY = 16
-_ENGINE_CONCURRENCY = 128
+ENGINE_CONCURRENCY = 128
 
 
 def load_runner(options: EnvOptions) -> Runner:
     if options.env is None:
         raise MulliganError(f"no environment was named; pass --env with {', '.join(BUILT_IN)} or file.py:Class")
     return Runner(EnvironmentFactory(options.env, allow_external=options.allow_external))
+
+
+def concurrency_for(role: Role, options: EnvOptions) -> int:
+    return options.concurrency or (ENGINE_CONCURRENCY if role.is_embedded else DEFAULT_CONCURRENCY)
 
 
 def job_identity(
@@ -82,7 +86,7 @@ async def open_job(
             agent=Agent(policy, role.name, sampling, options.max_turns, person),
             seed=options.seed,
             round=round,
-            concurrency=options.concurrency or (_ENGINE_CONCURRENCY if role.is_embedded else DEFAULT_CONCURRENCY),
+            concurrency=concurrency_for(role, options),
         )
         account.settle()
 

@@ -101,7 +101,8 @@ class CollectSettings(Record):
 
 class RepairSettings(Record):
     method: Methods = Field(default=["sr", "kr", "ur"], min_length=1)
-    """With commas: sr, kr, ur, forward, agent-r, reflexion, retry, retry-sr, retry-forward or file.py:function."""
+    """With commas: sr, kr, ur, forward, agent-r, reflexion, perturb, the controls retry, retry-sr and retry-forward,
+    or file.py:function."""
     skills: Path | None = None
     """A TOML file of skills, used in place of the environment's. With neither, skills are mined by rule."""
     attempts: Count = 4

@@ -48,7 +48,7 @@ class TrainOptions(FitSettings, AgentOptions):
 
     @model_validator(mode="after")
     def _can_train(self) -> Self:
-        if self.base_url:
+        if self.base_url:  # a served user names its own
             raise ValueError("a served model cannot be trained here; give its Hugging Face name or folder as model")
         if self.objective == "grpo" and self.top_p < 1:
             raise ValueError("on-policy training samples from the whole distribution; leave top_p at 1")

@@ -51,7 +51,7 @@ async def open_session(factory: EnvironmentFactory, task: Task, faults: Schedule
         if not factory.allow_external and (external := [t.name for t in opening.tools if t.effect == "external"]):
             raise MulliganError(
                 f"branching repeats tool calls, and {', '.join(external)} would change the world; "
-                'give @tool(effect="external", stand_in=...), or pass --allow-external'
+                "give each a stand_in (or a remote server a reset), or pass --allow-external"
             )
         root = Event(kind="prompt", author="environment", message=system, tools=opening.tools)
         path = (root, Event(kind="prompt", author="user", message=prompt))

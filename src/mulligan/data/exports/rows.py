@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mulligan.core.record import digest
+from mulligan.core.skills import BLAMELESS
 from mulligan.data.examples import Example, load_example
 from mulligan.data.exports.chat import Chat
 from mulligan.data.exports.episodes import provenance
@@ -88,5 +89,5 @@ def _require_one_turn_to_decide(store: Store, pair: "Pair", chosen: Example) -> 
     if diagnosis is None:
         if any(event.kind in ("action", "interrupted") for event in rejected[pair.branch + 1 :]):
             raise Refusal("wrong_turn_unknown")  # with no later turn, nothing is cut
-    elif diagnosis.message_index != pair.branch or diagnosis.cause in ("evaluator_error", "user_error"):
+    elif diagnosis.message_index != pair.branch or diagnosis.cause in BLAMELESS:
         raise Refusal("wrong_turn_elsewhere")

@@ -63,7 +63,7 @@ class VerifierGroups:
         branch = replace(start, origin=start.origin.model_copy(update={"id": own.id, "seed": own.seed}))
         episode = await job.runner.run(branch, replace(job.agent, model=policy))
         reward = episode.verdict.score
-        job._record(episode, Review(rejection="unscored" if reward is None else "on_policy_rollout"))
+        job.record(episode, Review(rejection="unscored" if reward is None else "on_policy_rollout"))
         if reward is None:
             return episode.verdict.error
         always = settings.distill_on == "all"

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from mulligan.core.errors import MulliganError
+from mulligan.core.model import Model
 from mulligan.core.policy_settings import PolicySettings
 from mulligan.core.train_settings import TrainSettings
 from mulligan.methods.job import for_each
 from mulligan.methods.on_policy.groups import Groups
 from mulligan.methods.on_policy.places import Place
-from mulligan.methods.on_policy.recording import Recorder
+from mulligan.methods.on_policy.recording import Policy, Recorder
 from mulligan.models.engine import Engine
 from mulligan.models.local import LocalModel
 from mulligan.models.rendering import Renderer
@@ -24,6 +25,9 @@ Group = list[Rollout]
 
 @dataclass(frozen=True)
 class OnPolicy:
+    policy: Policy
+    counted: Model
+    """The policy, behind whatever counts and limits its calls."""
     groups: Groups
     settings: PolicySettings
     fitting: TrainSettings
@@ -32,20 +36,21 @@ class OnPolicy:
     async def train(self, model_name: str, renderer: Renderer, outputs: Outputs) -> TrainResult:
         settings = self.settings
         loop = Loop(model_name, self.fitting.slowed(), settings.steps, settings.updates, settings)
-        async with aclosing(LocalModel(renderer, Engine(loop.model))) as policy:
+        self.policy.local = LocalModel(renderer, engine := Engine(loop.model))
+        async with aclosing(self.policy):
             with loop.running(outputs) as steps:
                 for step in steps:
-                    groups, metrics = await self._sample(policy, step)
-                    policy.engine.weights_changed()  # ahead of the update, which needs the caches' memory
+                    groups, metrics = await self._sample(step)
+                    engine.weights_changed()  # ahead of the update, which needs the caches' memory
                     batch = PolicyBatch(loop.learner, groups, settings, self.fitting.tokens_per_pass, metrics)
                     loop.step(batch.backward)
         return loop.result
 
-    async def _sample(self, policy: LocalModel, step: int) -> tuple[list[Group], dict[str, float]]:
+    async def _sample(self, step: int) -> tuple[list[Group], dict[str, float]]:
         """The reward that is logged is the first wave's, since replacing groups would bias it."""
         numbers = range(step * self.fitting.batch_size, (step + 1) * self.fitting.batch_size)
         unscored: Counter[str] = Counter()
-        groups = await self._wave(policy, [Place(number, 0) for number in numbers], unscored)
+        groups = await self._wave([Place(number, 0) for number in numbers], unscored)
         rewards = [rollout.reward for group in groups.values() for rollout in group]
         if unscored:
             summary = f"{unscored.total()} rollouts of step {step + 1} have no score: {unscored.most_common(1)[0][0]}"
@@ -55,7 +60,7 @@ class OnPolicy:
         scored = len(rewards)
         for wave in range(1, 1 + self.settings.resample):
             places = [Place(number, wave) for number, group in groups.items() if not _varies(group)]
-            others = await self._wave(policy, places, unscored)
+            others = await self._wave(places, unscored)
             groups |= {number: group for number, group in others.items() if group}
             scored += sum(map(len, others.values()))
         rollouts = [rollout for group in groups.values() for rollout in group]
@@ -68,13 +73,13 @@ class OnPolicy:
             "unscored": unscored.total(),
         }
 
-    async def _wave(self, policy: LocalModel, places: list[Place], unscored: Counter[str]) -> dict[int, Group]:
+    async def _wave(self, places: list[Place], unscored: Counter[str]) -> dict[int, Group]:
         """Each place's scored rollouts, by its number. The others are counted in `unscored`."""
         members = [(place, member) for place in places for member in range(self.settings.group_size)]
         sampled: dict[tuple[Place, int], Rollout | str] = {}
 
         async def sample(member: tuple[Place, int]) -> None:
-            sampled[member] = await self.groups.sample(*member, Recorder(policy))
+            sampled[member] = await self.groups.sample(*member, Recorder(self.policy.local, self.counted))
 
         await for_each("rollouts", members, sample, self.concurrency)
         groups: dict[int, Group] = {place.number: [] for place in places}

@@ -2,21 +2,36 @@
 
 from dataclasses import replace
 
-from mulligan.core.model import Completion, Guidance, Request, TokenTrace
+from mulligan.core.model import Completion, Guidance, Model, Request, TokenTrace
 from mulligan.core.tokens import TokenExample, rows_of
 from mulligan.models.local import LocalModel
 from mulligan.training import Rollout
 
 
-class Recorder:
-    """The policy, for one rollout."""
+class Policy:
+    """The model in training. A job can name it and count its calls before its weights are loaded."""
 
-    def __init__(self, policy: LocalModel) -> None:
-        self._policy = policy
+    local: LocalModel
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    async def complete(self, request: Request) -> Completion:
+        return await self.local.complete(request)
+
+    async def aclose(self) -> None:
+        await self.local.aclose()
+
+
+class Recorder:
+    """The policy, for one rollout. Requests go through `counted`, which leads to it."""
+
+    def __init__(self, policy: LocalModel, counted: Model) -> None:
+        self._policy, self._counted = policy, counted
         self._turns: list[tuple[Request, TokenTrace]] = []
 
     async def complete(self, request: Request) -> Completion:
-        completion = await self._policy.complete(request)
+        completion = await self._counted.complete(request)
         assert completion.tokens and completion.tokens.weights_version == self._policy.engine.weights_version
         self._turns.append((request, completion.tokens))
         return completion

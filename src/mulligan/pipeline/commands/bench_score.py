@@ -19,7 +19,7 @@ from mulligan.pipeline.bench_options import ScoreOptions
 from mulligan.pipeline.calling import command, wait_for
 from mulligan.pipeline.commands.bench_build import items_file
 from mulligan.pipeline.commands.evaluate import compared_roles
-from mulligan.pipeline.jobs import _ENGINE_CONCURRENCY, DEFAULT_CONCURRENCY, load_runner
+from mulligan.pipeline.jobs import DEFAULT_CONCURRENCY, concurrency_for, load_runner
 from mulligan.pipeline.metering import Account
 from mulligan.pipeline.roles import Role
 from mulligan.rollout.branching import Runner
@@ -102,7 +102,7 @@ async def _sample(store: Store, role: Role, items: Sequence[Item], options: Scor
     samples = Samples(store.folder / "bench" / "samples" / f"{work}.jsonl", items, options.samples)
     if samples.missing():
         account = Account(store, options, "bench", work)
-        concurrency = options.concurrency or (_ENGINE_CONCURRENCY if role.is_embedded else DEFAULT_CONCURRENCY)
+        concurrency = concurrency_for(role, options)
         async with role.open() as model:
             decode = getattr(getattr(model, "renderer", None), "decode", None)
             await samples.draw(account.metered(role, model), sampling, options.seed, concurrency, decode)

@@ -9,6 +9,7 @@ from pathlib import Path
 from mulligan.core.episode import FIRST_ATTEMPTS
 from mulligan.core.errors import EnvError, ModelError, MulliganError
 from mulligan.core.record import Record
+from mulligan.core.skills import BLAMELESS
 from mulligan.diagnosis.investigation import Investigator
 from mulligan.diagnosis.patterns import Pattern, Suspect, group, suspect
 from mulligan.methods.confirming import confirm
@@ -141,7 +142,7 @@ async def _confirm(run: Path, runner: Runner, options: DiagnoseOptions, failures
         sizes: Counter[str] = Counter()
         for failure in filter(None, map(store.episode, failures)):
             found = store.findings.diagnosis(failure.id)
-            testable = found and found.cause not in ("evaluator_error", "user_error")
+            testable = found and found.cause not in BLAMELESS
             usable = runner.factory.made(failure) and failure.task.fingerprint not in held_out
             if found and testable and usable and (found.status == "hypothesis" or found.replay):
                 queue.append((sizes[found.pattern], found.pattern, failure.id))

@@ -41,6 +41,7 @@ class RunResult(Record):
     run: Path
     warm_start: Trained | None
     rounds: list[Round]
+    on_policy: Trained | None
     exported: Exported
     evaluation: Evaluation
 
@@ -73,11 +74,13 @@ class Pipeline:
         log.info("Evaluating the starting model, which freezes the erroneous histories.")
         evaluation = self._evaluate()
         rounds = [self._round(number) for number in range(1, config.rounds + 1)]
+        on_policy = config.on_policy and self._train(config.on_policy, [], rehearse=0)
         if self._model != baseline:
             log.info("Evaluating the trained model.")
             evaluation = self._evaluate(baseline)
         exported = export(config.run, out=config.run / "examples.jsonl", provenance=True, overwrite=True)
-        return RunResult(run=config.run, warm_start=warm_start, rounds=rounds, exported=exported, evaluation=evaluation)
+        stages = {"warm_start": warm_start, "rounds": rounds, "on_policy": on_policy}
+        return RunResult(run=config.run, **stages, exported=exported, evaluation=evaluation)
 
     async def estimate(self) -> Estimate:
         """A checkpoint is known only once it is trained, so the starting model stands in for it."""
@@ -85,7 +88,7 @@ class Pipeline:
         with forecasting(config.run, self._runner) as forecast:
             if config.warm_start:
                 self._next_tasks(config.warm_start.tasks)
-            if config.warm_start or config.train:
+            if config.trains:
                 forecast.basis.append("Training is not counted, and the stages after it are counted in full.")
             forecast.resumes = not config.warm_start
             await plan_eval(forecast, self._options(EvalOptions, config.eval))
@@ -96,7 +99,7 @@ class Pipeline:
                 for repairs in config.repairs(self._model):
                     await plan_repair(forecast, repairs, job, coming, number)
                 forecast.resumes = False
-            if config.train:
+            if config.train or config.on_policy:
                 await plan_eval(forecast, self._options(EvalOptions, config.eval))
             return forecast.result()
 
@@ -123,7 +126,8 @@ class Pipeline:
         return Round(collected=collected, diagnosed=diagnosed, repaired=repaired, trained=trained)
 
     def _train(self, settings: TrainSettings, jobs: Sequence[str], rehearse: int) -> Trained:
-        chosen = settings.model_dump(include=set(TrainOptions.model_fields), exclude_unset=True)
+        given = (settings.model_fields_set | {"objective"}) & TrainOptions.model_fields.keys()
+        chosen = settings.model_dump(include=given)
         options = self._config.for_stage(TrainOptions, **chosen, model=self._model)
         trained = train_round(self._config.run, options, jobs, self._jobs, rehearse)
         log.info("Trained on %d examples: %s", trained.examples, trained.out)

@@ -10,7 +10,7 @@ from mulligan.core.errors import EnvError, ModelError, MulliganError
 from mulligan.core.messages import Message, ToolCall
 from mulligan.core.model import Model
 from mulligan.core.record import Record
-from mulligan.core.skills import Skill, load_skills, write_skills
+from mulligan.core.skills import BLAMELESS, Skill, load_skills, write_skills
 from mulligan.core.tree import Event
 from mulligan.core.tree import Path as Events
 from mulligan.diagnosis.investigation import Investigator
@@ -95,7 +95,7 @@ async def mine(
 
     async def contrast(id: str, by_model: bool) -> Skill | str:
         failure, diagnosis = store.episode(id), store.findings.diagnosis(id)
-        if failure is None or diagnosis is None or diagnosis.cause in ("evaluator_error", "user_error"):
+        if failure is None or diagnosis is None or diagnosis.cause in BLAMELESS:
             return "no_mistake_found"
         success = await _success(investigator, failure, from_repairs)
         if success is None:

@@ -41,7 +41,7 @@ def train_round(
     require_local_extra()
     base = str(options.model or _run_model(run))
     if options.objective == "grpo":
-        return _on_policy(run, base, options, jobs)
+        return _on_policy(run, base, options)
     from mulligan.models.rendering import Renderer
     from mulligan.pipeline.checkpoints import Checkpoint
     from mulligan.pipeline.courses import Planner
@@ -64,10 +64,10 @@ def train_round(
     )
 
 
-def _on_policy(run: Path, base: str, options: TrainOptions, jobs: Collection[str]) -> Trained:
+def _on_policy(run: Path, base: str, options: TrainOptions) -> Trained:
     from mulligan.pipeline.on_policy import train_on_policy
 
-    checkpoint, lineage = wait_for(train_on_policy(run, base, options, jobs))
+    checkpoint, lineage = wait_for(train_on_policy(run, base, options))
     fates = {None: "rollouts", "equal_rewards": "replaced", "unscored": "unscored"}
     counts = Counter({fate: int(sum(m[name] for m in lineage.training["metrics"])) for fate, name in fates.items()})
     places = {"out": checkpoint.out, "log": checkpoint.log}

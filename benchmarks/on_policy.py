@@ -10,7 +10,7 @@ import logging
 from pathlib import Path
 
 import mulligan
-from mulligan.cli.formatting import change_cell
+from mulligan.cli.display.formatting import change_cell
 from mulligan.pipeline.commands.run import Pipeline
 from mulligan.pipeline.commands.train import train_round
 from mulligan.pipeline.config import load_config

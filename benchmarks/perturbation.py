@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 import mulligan
-import mulligan.cli.bench_display
 from mulligan.cli.display import display
 
 

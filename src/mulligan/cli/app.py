@@ -16,6 +16,8 @@ from mulligan.cli.calling import Flat, Json, Run, do, keywords_of
 from mulligan.cli.text import printable
 from mulligan.core.errors import LimitError, MulliganError
 from mulligan.pipeline import options
+from mulligan.pipeline.data_options import ExportOptions, ImportOptions
+from mulligan.pipeline.eval_options import EvalOptions
 from mulligan.pipeline.model_options import Limits
 from mulligan.pipeline.train_options import TrainOptions
 
@@ -79,7 +81,7 @@ def collect(run: Run, /, *, given: Annotated[options.CollectOptions | None, Flat
 
 @app.command(name="import", sort_key=next(_order))
 def import_episodes(
-    run: Run, /, *files: Path, given: Annotated[options.ImportOptions | None, Flat] = None, json: Json = False
+    run: Run, /, *files: Path, given: Annotated[ImportOptions | None, Flat] = None, json: Json = False
 ) -> None:
     """Store the episodes in your agent's logs. With --env, replay them."""
     do("import_episodes", json, run, *files, **keywords_of(given))
@@ -138,7 +140,7 @@ def show(run: Run, episode: str | None = None, /, *, json: Json = False) -> None
 
 
 @app.command(sort_key=next(_order))
-def export(run: Run, /, *, given: Annotated[options.ExportOptions, Flat], json: Json = False) -> None:
+def export(run: Run, /, *, given: Annotated[ExportOptions, Flat], json: Json = False) -> None:
     """Write the examples, or every episode, as JSON Lines."""
     do("export", json, run, **keywords_of(given))
 
@@ -150,7 +152,7 @@ def train(run: Run, /, *, given: Annotated[TrainOptions | None, Flat] = None, js
 
 
 @app.command(name="eval", sort_key=next(_order))
-def evaluate(run: Run, /, *, given: Annotated[options.EvalOptions | None, Flat] = None, json: Json = False) -> None:
+def evaluate(run: Run, /, *, given: Annotated[EvalOptions | None, Flat] = None, json: Json = False) -> None:
     """Measure success and recovery on held-out tasks."""
     do("evaluate", json, run, **keywords_of(given))
 

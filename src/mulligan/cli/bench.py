@@ -1,6 +1,5 @@
 """`mulligan bench`."""
 
-from importlib import import_module
 from typing import Annotated
 
 from cyclopts import App, Parameter
@@ -14,19 +13,15 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-_DISPLAY = "mulligan.cli.bench_display"
-"""Importing it registers how the results are shown. That waits for a command, which keeps `--help` quick."""
 
 
 @app.command(sort_key=0)
 def build(run: Run, /, *, given: Annotated[BuildOptions | None, Flat] = None, json: Json = False) -> None:
     """Make training and held-out items by perturbing verified episodes."""
-    import_module(_DISPLAY)
     do("bench_build", json, run, **keywords_of(given))
 
 
 @app.command(sort_key=1)
 def score(run: Run, /, *, given: Annotated[ScoreOptions | None, Flat] = None, json: Json = False) -> None:
     """Measure Repair@k on the run's items, or on Tool-Reflection-Bench's rows."""
-    import_module(_DISPLAY)
     do("bench_score", json, run, **keywords_of(given))

@@ -5,7 +5,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from mulligan.pipeline.options import Count, EnvOptions, EvalOptions, Temperature
+from mulligan.pipeline.eval_options import EvalOptions
+from mulligan.pipeline.options import Count, EnvOptions, Temperature
 
 
 class BuildOptions(EnvOptions):

@@ -7,12 +7,12 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from mulligan.core.files import parse, read_toml
 from mulligan.core.train_settings import TrainSettings
+from mulligan.pipeline.eval_options import EvalSettings
 from mulligan.pipeline.options import (
     AgentOptions,
     CollectSettings,
     Count,
     DiagnoseSettings,
-    EvalSettings,
     Named,
     RepairOptions,
     RepairSettings,

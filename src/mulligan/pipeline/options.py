@@ -1,4 +1,4 @@
-"""Every setting, written once for the command line, Python and `mulligan.toml`."""
+"""The settings of the stages that run episodes, written once for the command line, Python and `mulligan.toml`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
@@ -130,15 +130,6 @@ class DiagnoseSettings(Record):
     """Episodes from before a suspected turn, and as many from after it."""
 
 
-class EvalSettings(Record):
-    tasks: Count | None = None
-    """How many held-out tasks to run. Defaults to all."""
-    split: Literal["test", "dev"] = "test"
-    """Tune on dev, which needs --dev-share."""
-    temperature: Temperature = 0.0
-    """0 is greedy."""
-
-
 class CollectOptions(CollectSettings, AgentOptions):
     def job_settings(self) -> dict[str, Any]:
         return self.model_dump(include={"temperature", "faults", "mistakes"})
@@ -191,40 +182,6 @@ class ReflectOptions(ReflexionSettings, AgentOptions):
 
     def job_settings(self) -> dict[str, Any]:
         return self.model_dump(include={"temperature", "split", "evaluator", "faults"}) | self.identity()
-
-
-class EvalOptions(EvalSettings, AgentOptions):
-    baseline: Named = None
-    """A model to compare with, task by task. Beside a served one, give a local one as {"name": ..., "local": true}."""
-
-    def job_settings(self) -> dict[str, Any]:
-        return self.model_dump(include={"temperature", "split"})
-
-
-class SelectionOptions(Record):
-    method: Names = Field(default=[])
-    """Use only these methods' examples, with commas. The policy's own successes are `collect`."""
-    recorded: bool = False
-    """Also use imported successes that no environment has reproduced. They are not verified."""
-    guided: bool = False
-    """Let a preference pair hold an answer that was sampled with private guidance."""
-
-
-class ExportOptions(SelectionOptions):
-    format: Literal["openai", "episodes", "trl", "trl-dpo", "llama-factory", "axolotl", "ms-swift", "verl"] = "openai"
-    """The trainer to write for, or `episodes` for every episode."""
-    out: Path
-    """The file to write. The data card and the trainer's config are written beside it."""
-    model: Named = None
-    """The Hugging Face name or folder whose tokenizer and template to use, for a format that needs them."""
-    provenance: bool = False
-    """Add `meta` to each example."""
-    overwrite: bool = False
-    """Replace files even if they are not from an earlier export of this run."""
-
-
-class ImportOptions(EnvOptions):
-    pass
 
 
 class CheckOptions(EnvOptions):

@@ -8,7 +8,8 @@ from pydantic import model_validator
 from mulligan.core.policy_settings import PolicySettings
 from mulligan.core.record import Record
 from mulligan.core.train_settings import TrainSettings
-from mulligan.pipeline.options import AgentOptions, Named, SelectionOptions
+from mulligan.pipeline.data_options import SelectionOptions
+from mulligan.pipeline.options import AgentOptions, Named
 
 Part = TypeVar("Part", bound=Record)
 _ON_POLICY = {*PolicySettings.model_fields, "skills"}

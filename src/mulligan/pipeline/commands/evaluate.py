@@ -11,8 +11,8 @@ from mulligan.evaluation.rates import Change
 from mulligan.evaluation.suites import SUITES, Sheet, Suite, SuiteScore, run_suites
 from mulligan.models.lineage import read_lineage
 from mulligan.pipeline.calling import command, wait_for
+from mulligan.pipeline.eval_options import EvalOptions
 from mulligan.pipeline.jobs import load_runner, open_job
-from mulligan.pipeline.options import EvalOptions
 from mulligan.pipeline.roles import Role, actor, helper
 from mulligan.rollout.branching import Runner
 

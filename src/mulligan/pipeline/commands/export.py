@@ -20,7 +20,7 @@ from mulligan.data.exports.tokens import Tokens
 from mulligan.data.exports.trl import TrlDpo
 from mulligan.data.pairs import select_pairs
 from mulligan.pipeline.calling import command
-from mulligan.pipeline.options import ExportOptions
+from mulligan.pipeline.data_options import ExportOptions
 from mulligan.pipeline.roles import require_local_extra, run_address
 from mulligan.store import Store
 

@@ -17,8 +17,8 @@ from mulligan.data.review import review_log
 from mulligan.data.stats import Outcomes
 from mulligan.methods.job import for_each
 from mulligan.pipeline.calling import wait_for
+from mulligan.pipeline.data_options import ImportOptions
 from mulligan.pipeline.jobs import DEFAULT_CONCURRENCY, load_runner
-from mulligan.pipeline.options import ImportOptions
 from mulligan.rollout.branching import Runner
 from mulligan.rollout.reproducing import NotReproducedError, reproduce
 from mulligan.store import Store

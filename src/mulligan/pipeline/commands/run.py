@@ -21,9 +21,10 @@ from mulligan.pipeline.estimates.attempts import plan_collect, plan_eval
 from mulligan.pipeline.estimates.failures import plan_diagnose, plan_repair
 from mulligan.pipeline.estimates.forecast import forecasting
 from mulligan.pipeline.estimates.result import Estimate
+from mulligan.pipeline.eval_options import EvalOptions
 from mulligan.pipeline.jobs import load_runner
 from mulligan.pipeline.model_options import Limits
-from mulligan.pipeline.options import CollectOptions, DiagnoseOptions, EvalOptions, Stage
+from mulligan.pipeline.options import CollectOptions, DiagnoseOptions, Stage
 from mulligan.pipeline.roles import check_roles
 from mulligan.pipeline.train_options import TrainOptions
 

@@ -10,6 +10,7 @@ from mulligan.pipeline.estimates.attempts import plan_collect, plan_eval, plan_r
 from mulligan.pipeline.estimates.failures import plan_diagnose, plan_repair, plan_skills
 from mulligan.pipeline.estimates.forecast import Forecast, forecasting
 from mulligan.pipeline.estimates.result import Estimate
+from mulligan.pipeline.eval_options import EvalOptions
 from mulligan.pipeline.jobs import load_runner
 
 
@@ -35,7 +36,7 @@ async def _plan(forecast: Forecast, options: stages.AgentOptions) -> None:
             await plan_repair(forecast, options)
         case stages.ReflectOptions():
             await plan_reflect(forecast, options)
-        case stages.EvalOptions():
+        case EvalOptions():
             await plan_eval(forecast, options)
         case _:
             raise MulliganError("this command has no dry run; leave out --dry-run")

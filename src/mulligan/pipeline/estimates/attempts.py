@@ -8,7 +8,8 @@ from mulligan.pipeline.commands.evaluate import compared_roles, unseen_tasks
 from mulligan.pipeline.commands.reflect import reflect_tasks
 from mulligan.pipeline.estimates.forecast import Forecast
 from mulligan.pipeline.estimates.result import Span
-from mulligan.pipeline.options import CollectOptions, EvalOptions, ReflectOptions
+from mulligan.pipeline.eval_options import EvalOptions
+from mulligan.pipeline.options import CollectOptions, ReflectOptions
 from mulligan.pipeline.roles import actor, helper
 
 REFLECTIONS = Span(1, 2)

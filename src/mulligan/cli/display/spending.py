@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.table import Table
 
-from mulligan.cli.formatting import table_of
+from mulligan.cli.display.formatting import table_of
 from mulligan.core.model import Usage
 from mulligan.core.spending import Spent
 from mulligan.pipeline.estimates.result import Estimate, Outlay

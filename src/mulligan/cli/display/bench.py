@@ -1,7 +1,8 @@
 """The results of `bench`, for a person at a terminal."""
 
-from mulligan.cli.display import _LINEAGE, Parts, parts
-from mulligan.cli.formatting import change_cell, count_list, table_of
+from mulligan.cli.display.base import Parts, parts
+from mulligan.cli.display.evaluation import LINEAGE
+from mulligan.cli.display.formatting import change_cell, count_list, table_of
 from mulligan.evaluation.bench_scores import Share
 from mulligan.pipeline.commands.bench_build import BenchBuilt
 from mulligan.pipeline.commands.bench_score import BenchScored
@@ -34,7 +35,7 @@ def _(result: BenchScored) -> Parts:
     yield table_of(columns, (row[: len(columns)] for row in rows))
     yield "Each share has its 95% interval by task, then the items scored of those planned."
     yield "Repair@k covers the items whose gold turn has calls. The others are under `answers`."
-    yield from (f"{model.model} {_LINEAGE[model.lineage]}" for model in models if model.lineage in _LINEAGE)
+    yield from (f"{model.model} {LINEAGE[model.lineage]}" for model in models if model.lineage in LINEAGE)
     if result.trained_on:
         yield f"{result.trained_on} items are left out, because a model was trained on their tasks."
     if result.unreadable:

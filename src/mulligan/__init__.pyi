@@ -3,6 +3,7 @@ from .core.environment import Feedback as Feedback
 from .core.environment import Observation as Observation
 from .core.environment import Opening as Opening
 from .core.environment import call as call
+from .core.errors import LimitError as LimitError
 from .core.errors import MulliganError as MulliganError
 from .core.errors import ToolError as ToolError
 from .core.faults import Fault as Fault
@@ -46,4 +47,5 @@ from .pipeline.commands.show import show as show
 from .pipeline.commands.skills import skills as skills
 from .pipeline.commands.stats import stats as stats
 from .pipeline.commands.train import train as train
+from .pipeline.estimates.result import Estimate as Estimate
 from .rollout.branching import Branch as Branch

@@ -1,6 +1,6 @@
 """The settings of `eval`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from mulligan.core.record import Record
 from mulligan.pipeline.options import AgentOptions, Count, Named, Temperature

@@ -1,4 +1,4 @@
-"""SFT on perturbations beside SFT on the clean episodes of the same tasks, by held-out Repair@1 on `warehouse`.
+"""SFT on perturbations beside SFT on the clean episodes of the same tasks, by held-out Repair@1.
 
 Each task gives one perturbed and one clean example, so both models take the same steps under the same settings. They
 answer greedily, and are scored on their calls alone. With --out, a stopped comparison resumes.
@@ -15,7 +15,7 @@ from mulligan.cli.display import display
 
 def compare(run: Path, options: argparse.Namespace) -> None:
     started = time.monotonic()
-    tasks = {"env": "warehouse", "split": options.split, "dev_share": 0.05, "seed": options.seed}
+    tasks = {"env": options.env, "split": options.split, "dev_share": 0.05, "seed": options.seed}
     built = mulligan.bench_build(run, train_items=options.train_items, test_items=options.test_items, **tasks)
     display(built)
     if (train := built.splits["train"]).tasks != train.items:
@@ -29,7 +29,7 @@ def compare(run: Path, options: argparse.Namespace) -> None:
         raise SystemExit(f"the steps differ, since {run} holds other examples too; give --out a new folder")
 
     models = {"model": str(perturbed.out), "baseline": str(clean.out)}
-    scored = mulligan.bench_score(run, samples=1, temperature=0, max_tokens=96, **models, **tasks)
+    scored = mulligan.bench_score(run, samples=1, temperature=0, max_tokens=options.max_tokens, **models, **tasks)
     (run / f"perturbation-{options.split}.json").write_text(scored.model_dump_json(indent=2), "utf-8")
     display(scored)
     print(f"Took {(time.monotonic() - started) / 60:.1f} minutes.")
@@ -38,6 +38,8 @@ def compare(run: Path, options: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--env", default="warehouse")
+    parser.add_argument("--max-tokens", type=int, default=96)
     parser.add_argument("--split", choices=["dev", "test"], default="test")
     parser.add_argument("--train-items", type=int, default=480)
     parser.add_argument("--test-items", type=int, default=160)

@@ -32,6 +32,9 @@ def compare(run: Path, options: argparse.Namespace) -> None:
     scored = mulligan.bench_score(run, samples=1, temperature=0, max_tokens=options.max_tokens, **models, **tasks)
     (run / f"perturbation-{options.split}.json").write_text(scored.model_dump_json(indent=2), "utf-8")
     display(scored)
+    if options.eval_tasks:
+        limits = {"tasks": options.eval_tasks, "max_tokens": options.max_tokens, "max_turns": 16}
+        display(mulligan.evaluate(run, **models, **tasks, **limits))
     print(f"Took {(time.monotonic() - started) / 60:.1f} minutes.")
 
 
@@ -43,6 +46,7 @@ def main() -> None:
     parser.add_argument("--split", choices=["dev", "test"], default="test")
     parser.add_argument("--train-items", type=int, default=480)
     parser.add_argument("--test-items", type=int, default=160)
+    parser.add_argument("--eval-tasks", type=int, default=0, help="also run `eval` on this many whole tasks")
     parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--learning-rate", type=float, default=3e-4)

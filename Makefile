@@ -1,23 +1,29 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark lock
+.PHONY: demo test test-slow gold lint benchmark lock
 
 demo: .venv/installed
 	$(BIN)/mulligan demo $(ARGS)
 
-test: .venv/installed
+test: .venv/benchmarks
 	$(BIN)/pytest $(ARGS)
 
-lint: .venv/installed
+test-slow: .venv/benchmarks
+	$(BIN)/pytest -m slow $(ARGS)
+
+gold: .venv/benchmarks
+	$(BIN)/python -m benchmarks.gold
+	$(BIN)/python -m benchmarks.gold_with_user
+
+lint: .venv/benchmarks
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-benchmark: .venv/installed
-	$(BIN)/python -m benchmarks.training
-	$(BIN)/python -m benchmarks.sampling
+benchmark: .venv/benchmarks
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 # Pins what is installed. A local version such as +cpu is dropped, so that each machine takes its own build.
 lock:
@@ -26,4 +32,8 @@ lock:
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[local,dev]'
+	touch $@
+
+.venv/benchmarks: .venv/installed $(wildcard src/mulligan/envs/benchmarks/*/needs.toml)
+	PIP_CONSTRAINT=constraints.txt PIP_QUIET=1 $(BIN)/mulligan install bfcl textcraft tau2 $(if $(shell command -v java),scienceworld)
 	touch $@

@@ -2,11 +2,13 @@ from .core.environment import Environment as Environment
 from .core.environment import Feedback as Feedback
 from .core.environment import Observation as Observation
 from .core.environment import Opening as Opening
+from .core.environment import Persona as Persona
 from .core.environment import call as call
 from .core.errors import LimitError as LimitError
 from .core.errors import MulliganError as MulliganError
 from .core.errors import ToolError as ToolError
 from .core.faults import Fault as Fault
+from .core.redaction import Redactor as Redactor
 from .core.skills import Skill as Skill
 from .core.tasks import Task as Task
 from .core.tree import Transcript as Transcript
@@ -16,6 +18,7 @@ from .envs.mcp.servers import RemoteMCP as RemoteMCP
 from .envs.state.folder import Folder as Folder
 from .envs.state.postgres import Postgres as Postgres
 from .envs.state.sqlite import SQLite as SQLite
+from .envs.task_file import TaskFile as TaskFile
 from .envs.tool_environment import ToolEnvironment as ToolEnvironment
 from .envs.tools import tool as tool
 from .methods.attempt import Attempt as Attempt

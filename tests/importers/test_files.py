@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mulligan import MulliganError
+from mulligan.core import scanning
 from mulligan.core.episode import Episode
-from mulligan.data.importers import Skip, scanning
+from mulligan.data.importers import Skip
 from mulligan.data.importers.records import read_records
 from mulligan.data.review import review_log
 from tests.importers.logs import CHAT, FORMS, read, read_one, save, says, user

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 from itertools import count
 from pathlib import Path
@@ -16,7 +17,7 @@ from mulligan.cli.calling import Flat, Json, Run, do, keywords_of
 from mulligan.cli.text import printable
 from mulligan.core.errors import LimitError, MulliganError
 from mulligan.pipeline import options
-from mulligan.pipeline.data_options import ExportOptions, ImportOptions
+from mulligan.pipeline.data_options import AuditOptions, ExportOptions, ImportOptions
 from mulligan.pipeline.eval_options import EvalOptions
 from mulligan.pipeline.model_options import Limits
 from mulligan.pipeline.train_options import TrainOptions
@@ -122,8 +123,8 @@ app.command(bench.app)
 
 
 @app.command(sort_key=next(_order))
-def audit(run: Run, /, *, given: Annotated[options.EnvOptions | None, Flat] = None, json: Json = False) -> None:
-    """Check the guarantees, by replay too if given --env. Exits with 1 if one is broken."""
+def audit(run: Run, /, *, given: Annotated[AuditOptions | None, Flat] = None, json: Json = False) -> None:
+    """Check the guarantees, by replay too if given --env, and count personal data. Exits with 1 if one is broken."""
     sys.exit(bool(do("audit", json, run, **keywords_of(given)).violations))
 
 
@@ -163,13 +164,23 @@ def main(arguments: list[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [logging.StreamHandler()], False
     try:
-        app(arguments, exit_on_error=False, print_error=False)
+        app(
+            _with_default_hook(sys.argv[1:] if arguments is None else arguments), exit_on_error=False, print_error=False
+        )
     except (MulliganError, CycloptsError, OSError) as error:
         print(f"mulligan: {printable(' '.join(_explain(error).split()))}", file=sys.stderr)
         sys.exit(3 if isinstance(error, LimitError) else 2)
     except KeyboardInterrupt:
         print("mulligan: stopped; the same command resumes", file=sys.stderr)
         sys.exit(130)
+
+
+def _with_default_hook(arguments: list[str]) -> list[str]:
+    """`--redact` may stand alone, and the parser has no flags with an optional value."""
+    return [
+        "--redact=builtin" if word == "--redact" and not re.fullmatch(r"builtin|.+(\.py|:\w+)", after) else word
+        for word, after in zip(arguments, [*arguments[1:], ""], strict=False)
+    ]
 
 
 def _explain(error: Exception) -> str:

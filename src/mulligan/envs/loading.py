@@ -3,6 +3,7 @@
 import copy
 import inspect
 import logging
+from collections.abc import Collection
 from functools import cached_property
 
 from mulligan.core.environment import Environment, TaskSource
@@ -12,6 +13,7 @@ from mulligan.core.imports import source_digest, users_code
 from mulligan.core.record import derive_seed, digest
 from mulligan.core.tasks import Split, Task
 from mulligan.envs.names import find_environment
+from mulligan.envs.task_file import TaskFile
 from mulligan.envs.tool_environment import ToolAdapter, ToolEnvironment
 from mulligan.envs.tools import tools_of
 
@@ -56,6 +58,12 @@ class EnvironmentFactory:
         """The fingerprints of the tasks that must not feed examples or skills."""
         return {task.fingerprint for task in self.tasks("test") + self.tasks("dev", dev_share)}
 
+    def with_relatives(self, fingerprints: Collection[str]) -> set[str]:
+        """These tasks, and every task that is in a group with one of them."""
+        tasks = [item for split in self._listed.values() for item in split.items()]
+        groups = {task.group for fingerprint, task in tasks if task.group and fingerprint in fingerprints}
+        return {*fingerprints, *(fingerprint for fingerprint, task in tasks if task.group in groups)}
+
     def made(self, episode: Episode) -> bool:
         """Whether the episode comes from this class, in any version. Replay shows whether the versions agree."""
         return not episode.recorded and episode.environment.partition("@")[0] == self.name
@@ -71,30 +79,34 @@ class EnvironmentFactory:
     def tasks(self, split: Split, dev_share: float = 0.0) -> list[Task]:
         if split == "test":
             return list(self._test.values())
-        return [
+        share = [
             task
             for task in self._train.values()
             if (derive_seed("dev", task.group or task.fingerprint) / 2**31 < dev_share) == (split == "dev")
         ]
+        return [*self._dev.values(), *share] if split == "dev" else share
 
     @cached_property
     def _test(self) -> dict[str, Task]:
         return self._load("test")
 
     @cached_property
+    def _dev(self) -> dict[str, Task]:
+        return _apart(self._listed["dev"], "dev", self._test, "test")
+
+    @cached_property
     def _train(self) -> dict[str, Task]:
-        train = self._load("train")
-        if shared := train.keys() & self._test.keys():
-            log.warning("%d train tasks are also test tasks, and are left out of training.", len(shared))
-        test_groups = {task.group for task in self._test.values() if task.group}
-        if related := {fingerprint for fingerprint, task in train.items() if task.group in test_groups} - shared:
-            log.warning("%d train tasks are in a test task's group, and are left out of training.", len(related))
-        barred = shared | related
-        return {fingerprint: task for fingerprint, task in train.items() if fingerprint not in barred}
+        return _apart(_apart(self._listed["train"], "train", self._test, "test"), "train", self._dev, "dev")
+
+    @cached_property
+    def _listed(self) -> dict[Split, dict[str, Task]]:
+        """Only a file is asked for "dev", which a class's own `tasks` would take for another split."""
+        has_dev = isinstance(inspect.getattr_static(self.cls, "tasks"), TaskFile)
+        return {"train": self._load("train"), "dev": self._load("dev") if has_dev else {}, "test": self._test}
 
     @cached_property
     def _by_content(self) -> dict[str, Task]:
-        return self._train | self._test
+        return self._train | self._dev | self._test
 
     def _load(self, split: str) -> dict[str, Task]:
         with users_code(f"{self.name}.tasks({split!r})"):
@@ -107,3 +119,14 @@ class EnvironmentFactory:
         if repeats := len(tasks) - len(distinct):
             log.warning("%d %s tasks repeat another's prompt and data, and count once.", repeats, split)
         return distinct
+
+
+def _apart(tasks: dict[str, Task], split: Split, held_out: dict[str, Task], other: Split) -> dict[str, Task]:
+    use = "training" if split == "train" else split
+    if shared := tasks.keys() & held_out.keys():
+        log.warning("%d %s tasks are also %s tasks, and are left out of %s.", len(shared), split, other, use)
+    groups = {task.group for task in held_out.values() if task.group}
+    if related := {fingerprint for fingerprint, task in tasks.items() if task.group in groups} - shared:
+        log.warning("%d %s tasks are in a %s task's group, and are left out of %s.", len(related), split, other, use)
+    barred = shared | related
+    return {fingerprint: task for fingerprint, task in tasks.items() if fingerprint not in barred}

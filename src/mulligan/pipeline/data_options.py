@@ -1,4 +1,4 @@
-"""The settings of `import` and `export`."""
+"""The settings of `import`, `audit` and `export`."""
 
 from pathlib import Path
 from typing import Literal
@@ -7,6 +7,12 @@ from pydantic import Field
 
 from mulligan.core.record import Record
 from mulligan.pipeline.options import EnvOptions, Named, Names
+
+
+class RedactOptions(Record):
+    redact: Named = None
+    """Replace emails, phone numbers and credentials with stand-ins. Give it alone, or with a file.py:function that
+    finds more. In Python: True, or the function."""
 
 
 class SelectionOptions(Record):
@@ -18,7 +24,7 @@ class SelectionOptions(Record):
     """Let a preference pair hold an answer that was sampled with private guidance."""
 
 
-class ExportOptions(SelectionOptions):
+class ExportOptions(RedactOptions, SelectionOptions):
     format: Literal["openai", "episodes", "trl", "trl-dpo", "llama-factory", "axolotl", "ms-swift", "verl"] = "openai"
     """The trainer to write for, or `episodes` for every episode."""
     out: Path
@@ -31,5 +37,9 @@ class ExportOptions(SelectionOptions):
     """Replace files even if they are not from an earlier export of this run."""
 
 
-class ImportOptions(EnvOptions):
+class ImportOptions(RedactOptions, EnvOptions):
+    pass
+
+
+class AuditOptions(RedactOptions, EnvOptions):
     pass

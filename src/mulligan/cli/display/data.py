@@ -10,6 +10,7 @@ from mulligan.cli.display.formatting import (
     table_of,
 )
 from mulligan.cli.display.spending import spending_parts
+from mulligan.data.personal import in_words
 from mulligan.data.stats import Outcomes
 from mulligan.pipeline.commands.audit import Audit
 from mulligan.pipeline.commands.export import Exported
@@ -67,3 +68,5 @@ def _(result: Audit) -> Parts:
     )
     yield f"Checked {result.episodes} episodes, and {replay}: {len(result.violations)} violations."
     yield from first_lines(f"{v.guarantee}: episode {v.episode}: {v.detail}" for v in result.violations)
+    yield f"Personal data in the examples: {in_words(result.personal_in_examples)}."
+    yield f"In all episodes: {in_words(result.personal_in_episodes)}."

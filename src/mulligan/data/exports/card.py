@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from mulligan.data.exports.format import Format
 from mulligan.data.exports.ledger import Ledger
 from mulligan.data.exports.reasons import REASONS
+from mulligan.data.personal import in_words
 
 _MEANINGS = {
     "kind": {
@@ -35,8 +36,11 @@ example. No trainer applies them unless you make it. With `--provenance`, each r
 """
 
 
-def data_card(format: Format, ledger: Ledger) -> str:
-    return "\n\n".join(_blocks(format, ledger)) + "\n"
+def data_card(format: Format, ledger: Ledger, personal: dict[str, int], *, redacted: bool) -> str:
+    done = "Personal values were replaced with stand-ins." if redacted else "Nothing was redacted on export."
+    found = f"Different values that the built-in patterns find in the examples: {in_words(personal)}."
+    privacy = ("## Personal data", f"{done} {found} The patterns do not find names or postal addresses.")
+    return "\n\n".join([*_blocks(format, ledger), *privacy, "## Limits", _LIMITS]) + "\n"
 
 
 def _blocks(format: Format, ledger: Ledger) -> Iterator[str]:
@@ -84,9 +88,6 @@ def _blocks(format: Format, ledger: Ledger) -> Iterator[str]:
         for name, family in ledger.families.items()
     )
     yield _table(("Family", "Attempts", "Examples", "Retention", "Of the pool", "Of the examples", "Weight"), families)
-
-    yield "## Limits"
-    yield _LIMITS
 
 
 def _why(reason: str) -> str:

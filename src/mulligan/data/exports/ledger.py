@@ -1,6 +1,7 @@
 """What became of every candidate of one export."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from functools import cached_property
 
 from mulligan.data.balance import Retention, retention_by_family
@@ -9,8 +10,8 @@ from mulligan.store import Candidate, Store
 
 
 class Ledger:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, on_example: Callable[[Example], None] | None = None) -> None:
+        self._store, self._on_example = store, on_example
         self._counts: Counter[str | None] = Counter()
         self._fates: list[tuple[Candidate, str | None]] = []
         self.rows = 0
@@ -26,6 +27,8 @@ class Ledger:
         self._counts[None] += 1
         self._fates.append((candidate, None))
         self.rows += rows
+        if self._on_example:
+            self._on_example(example)
         episode, scope = example.episode, example.review.scope
         sources = {
             "environment": episode.environment,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mulligan.core.episode import Episode, StopReason, Verdict
 from mulligan.core.record import Record, derive_seed, digest, storable
+from mulligan.core.redaction import Redactor
 from mulligan.core.tasks import Task
 from mulligan.core.tree import Event
 from mulligan.data.importers.exchanges import Exchanges
@@ -33,7 +34,9 @@ class Found:
     episode: Episode
 
 
-def read_episodes(file: Path, job: str, on_read: Callable[[int], object] = int) -> Iterator[Found | Skip]:
+def read_episodes(
+    file: Path, job: str, on_read: Callable[[int], object] = int, redact: Redactor | None = None
+) -> Iterator[Found | Skip]:
     """`on_read` is told the size of each chunk that is read."""
     trials: Counter[str] = Counter()
     exchanges = Exchanges()
@@ -42,7 +45,11 @@ def read_episodes(file: Path, job: str, on_read: Callable[[int], object] = int) 
         return Skip(place=storable(f"{file}, line {line}"), reason=reason, detail=detail)
 
     def found(line: int, log: Log) -> Found:
-        return Found(log.format, _episode(log, job, storable(f"{file.name}, line {line}"), trials))
+        episode, name = _episode(log, job, storable(f"{file.name}, line {line}")), log.name
+        if redact:
+            redact.forget()  # an episode must come out the same wherever it stands, for an import to resume
+            episode, name = redact((episode, name))
+        return Found(log.format, _identified(episode, name, trials))
 
     for line, record in read_records(file, on_read):
         try:
@@ -67,27 +74,37 @@ def _checked(log: Log) -> Log:
     return log
 
 
-def _episode(log: Log, job: str, source: str, trials: Counter[str]) -> Episode:
-    """The id depends on the content and on how many like it came before, but not on the file's name or layout."""
-    built = build_path(log)
-    task, verdict = _task(log), _verdict(log, built.path[-1])
+def _identified(episode: Episode, name: str, trials: Counter[str]) -> Episode:
+    """The id depends on the content and on how many like it came before, but not on the file's name or layout.
+
+    It is made after any redaction, since a hash of a raw value would confirm a guess at it.
+    """
+    task, verdict = episode.task, episode.verdict
+    if not task.id:
+        task_id = f"log-{digest(task.prompt)[:8]}"
+        task = task.model_copy(update={"id": task_id, "data": task.data | {"id": task_id}})
     said = [
         (message.role, message.content, message.reasoning, [(call.name, call.arguments) for call in message.tool_calls])
-        for message in (event.message for event in built.path)
+        for message in (event.message for event in episode.path)
     ]
-    content = digest(said, task.id, task.family, log.name, log.model, verdict.outcome, verdict.score)
+    content = digest(said, task.id, task.family, name, episode.model, verdict.outcome, verdict.score)
     trials[content] += 1
     id = digest("import", content, trials[content])
+    # Repairs of two failures of one task must not share their samples, so each has a seed of its own.
+    return episode.model_copy(update={"id": id, "task": task, "seed": derive_seed(id)})
+
+
+def _episode(log: Log, job: str, source: str) -> Episode:
+    built = build_path(log)
     return Episode(
-        id=id,
+        id="",
         job=job,
         method="import",
-        task=task,
+        task=_task(log),
         split=log.split,
-        seed=derive_seed(id),  # repairs of two failures of one task must not share their samples
         path=built.path,
         branch=built.branch,
-        verdict=verdict,
+        verdict=_verdict(log, built.path[-1]),
         environment="",
         model=log.model,
         recorded=True,
@@ -99,7 +116,7 @@ def _episode(log: Log, job: str, source: str, trials: Counter[str]) -> Episode:
 
 def _task(log: Log) -> Task:
     prompt = log.prompt or next((turn.content for turn in log.turns if turn.role == "user" and not turn.calls), "")
-    id = log.task_id or ("" if log.exchange else log.name) or f"log-{digest(prompt)[:8]}"
+    id = log.task_id or ("" if log.exchange else log.name)
     # Tasks are told apart by content, and different tasks can open with the same words.
     data = {"id": id, "family": log.family, "id_is_the_tasks": bool(log.task_id)}
     if log.definition:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from mulligan.core.errors import MulliganError
+from mulligan.core.scanning import Scanner
 from mulligan.data.importers.dialects import is_message
-from mulligan.data.importers.scanning import Scanner
 from mulligan.data.importers.tau import Results, Simulation
 
 Placed = tuple[int, Any]

@@ -7,6 +7,8 @@ from mulligan.core.tasks import Task
 from mulligan.envs.loading import EnvironmentFactory
 from mulligan.methods.job import for_each
 from mulligan.pipeline.calling import wait_for
+from mulligan.pipeline.checks.duplicates import NearDuplicate, near_duplicates
+from mulligan.pipeline.checks.power import DetectableGain, detectable_gain
 from mulligan.pipeline.checks.reference import ReferenceCheck
 from mulligan.pipeline.checks.verifier import check_verifier
 from mulligan.pipeline.jobs import load_runner
@@ -28,7 +30,11 @@ class Problem(Record):
 class EnvReport(Record):
     environment: str
     train_tasks: int
+    dev_tasks: int
     test_tasks: int
+    detectable: DetectableGain
+    near_duplicates: list[NearDuplicate]
+    """Likely, not certain, so they are no `problems`."""
     checked: int
     with_reference: int
     """Only these tasks had their tools run."""
@@ -47,7 +53,7 @@ def check_env(env: str | type, *, tasks: int = 20, allow_external: bool = False)
 
 
 async def _check(runner: Runner, count: int) -> EnvReport:
-    train, test = runner.factory.tasks("train"), runner.factory.tasks("test")
+    train, dev, test = runner.factory.tasks("train"), runner.factory.tasks("dev"), runner.factory.tasks("test")
     problems = [
         Problem(check="tasks", detail=f"there is no {split} task; the two splits need tasks that differ in content")
         for split, tasks in (("train", train), ("test", test))
@@ -66,12 +72,15 @@ async def _check(runner: Runner, count: int) -> EnvReport:
             findings = [("crash", str(error))]
         problems.extend(Problem(check=check, task=task.id, detail=detail) for check, detail in findings)
 
-    sample = train[:count] + test[:count]
+    sample = train[:count] + dev[:count] + test[:count]
     await for_each("check", sample, examine, concurrency=1)  # one at a time, so that a leak shows where it is
     return EnvReport(
         environment=runner.factory.name,
         train_tasks=len(train),
+        dev_tasks=len(dev),
         test_tasks=len(test),
+        detectable=detectable_gain(test),
+        near_duplicates=near_duplicates({"train": train, "dev": dev, "test": test}),
         checked=len(sample),
         with_reference=len(with_reference),
         problems=problems,

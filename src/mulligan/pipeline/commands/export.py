@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from mulligan.core.errors import MulliganError
+from mulligan.core.redaction import Redactor
 from mulligan.data.examples import Funnel, select
 from mulligan.data.exports import FORMATS, Format, Target
 from mulligan.data.exports.card import data_card
@@ -15,10 +16,12 @@ from mulligan.data.exports.destination import drafts
 from mulligan.data.exports.episodes import episode_row
 from mulligan.data.exports.format import Json, write_lines
 from mulligan.data.exports.ledger import Ledger
+from mulligan.data.exports.redacted import RedactedStore
 from mulligan.data.exports.rows import Rows, example_rows, pair_rows, with_provenance
 from mulligan.data.exports.tokens import Tokens
 from mulligan.data.exports.trl import TrlDpo
 from mulligan.data.pairs import select_pairs
+from mulligan.data.personal import Tally, in_words
 from mulligan.pipeline.calling import command
 from mulligan.pipeline.data_options import ExportOptions
 from mulligan.pipeline.roles import require_local_extra, run_address
@@ -33,52 +36,74 @@ class Exported(Funnel):
     """Some formats need several rows for one example."""
     files: list[Path]
     """The export, then its data card and whatever its trainer needs."""
+    personal: dict[str, int]
+    """How many different emails, phone numbers and credentials it holds."""
 
 
 @command(ExportOptions)
 def export(run: Path, options: ExportOptions) -> Exported:
     """Write the run's examples for a trainer, with its config and a data card. Or write every episode."""
+    write = _export_episodes if options.format == "episodes" else _export_examples
+    redact = Redactor.named(options.redact)
     with Store.open(run) as store:
-        result = _export_episodes(store, options) if options.format == "episodes" else _export_examples(store, options)
+        result = write(store, options, redact)
     if not result.rows:
         log.warning("Nothing was exported, so %s is empty: %s.", result.out, _why_empty(result, options))
+    if result.personal:
+        advice = "check it before it leaves" if redact else "--redact replaces it"
+        log.warning("%s holds personal data (%s); %s.", result.out, in_words(result.personal), advice)
     return result
 
 
-def _export_episodes(store: Store, options: ExportOptions) -> Exported:
+def _export_episodes(store: Store, options: ExportOptions, redact: Redactor | None) -> Exported:
     fates: Counter[str | None] = Counter()
+    tally, out = Tally(), options.out
 
     def rows() -> Iterator[Json]:
         for episode in store.episodes():
             if not options.method or episode.method in options.method:
                 fates[None] += 1
-                yield episode_row(episode, store.findings.diagnosis(episode.id))
+                told = episode, store.findings.diagnosis(episode.id)
+                tally.add(row := episode_row(*(redact(told) if redact else told)))
+                yield row
 
-    with drafts(store.folder, options.out, [], overwrite=options.overwrite) as folder:
-        write_lines(rows(), folder / options.out.name)
-    return Exported(**dict(Funnel.of(fates)), out=options.out, rows=fates[None], files=[options.out])
+    with drafts(store.folder, out, [], overwrite=options.overwrite) as folder:
+        write_lines(rows(), folder / out.name)
+    return Exported(**dict(Funnel.of(fates)), out=out, rows=fates[None], files=[out], personal=tally.counts)
 
 
-def _export_examples(store: Store, options: ExportOptions) -> Exported:
-    out, format, ledger = options.out, _format(store.folder, options), Ledger(store)
+def _export_examples(store: Store, options: ExportOptions, redact: Redactor | None) -> Exported:
+    out, format, tally = options.out, _format(store.folder, options), Tally()
+    shown = RedactedStore(store, redact) if redact else store
     card = format.target.beside("card.md")
     beside = [card, *format.side_files()]
     with drafts(store.folder, out, beside, overwrite=options.overwrite) as folder:
-        examples = _rows(store, options, format, ledger)
+        if isinstance(format, TrlDpo):
+            ledger, pairs = Ledger(shown), select_pairs(store, options.method, guided=options.guided)
+            examples = pair_rows(
+                shown, map(shown.pair, pairs) if isinstance(shown, RedactedStore) else pairs, format, ledger
+            )
+        else:  # rows may be token ids, so their episodes are counted in their place
+            ledger = Ledger(shown, tally.add_example)
+            examples = example_rows(shown, select(shown, options.method, recorded=options.recorded), format, ledger)
+        examples = _counted(examples, tally, text=isinstance(format, TrlDpo), meta=options.provenance)
         plain = chain.from_iterable(rows for rows, _ in examples)
         format.write(
             with_provenance(examples, format, ledger, folder) if options.provenance else plain, folder / out.name
         )
-        for name, text in {card: data_card(format, ledger), **format.side_files()}.items():
+        tally.add([list(ledger.families), ledger.sources])
+        described = data_card(format, ledger, tally.counts, redacted=bool(redact))
+        for name, text in {card: described, **format.side_files()}.items():
             (folder / name).write_text(text, "utf-8", newline="\n")
     files = [out, *(out.parent / name for name in beside)]
-    return Exported(**dict(ledger.funnel), out=out, rows=ledger.rows, files=files)
+    return Exported(**dict(ledger.funnel), out=out, rows=ledger.rows, files=files, personal=tally.counts)
 
 
-def _rows(store: Store, options: ExportOptions, format: Format, ledger: Ledger) -> Rows:
-    if isinstance(format, TrlDpo):
-        return pair_rows(store, select_pairs(store, options.method, guided=options.guided), format, ledger)
-    return example_rows(store, select(store, options.method, recorded=options.recorded), format, ledger)
+def _counted(examples: Rows, tally: Tally, *, text: bool, meta: bool) -> Rows:
+    for rows, provenance in examples:
+        if text or meta:
+            tally.add([text and rows, meta and provenance])
+        yield rows, provenance
 
 
 def _format(run: Path, options: ExportOptions) -> Format:

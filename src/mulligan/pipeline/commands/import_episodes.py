@@ -10,7 +10,9 @@ from typing import Any
 from mulligan.core.episode import Episode, Review
 from mulligan.core.errors import EnvError, MulliganError
 from mulligan.core.files import parse
+from mulligan.core.personal import STAND_IN
 from mulligan.core.progress import progress
+from mulligan.core.redaction import Redactor
 from mulligan.data.importers import JOINED, Found, Skip, read_episodes
 from mulligan.data.importers.matching import TaskIndex
 from mulligan.data.review import review_log
@@ -22,6 +24,7 @@ from mulligan.pipeline.jobs import DEFAULT_CONCURRENCY, load_runner
 from mulligan.rollout.branching import Runner
 from mulligan.rollout.reproducing import NotReproducedError, reproduce
 from mulligan.store import Store
+from mulligan.store.jobs import job_id
 
 log = logging.getLogger(__name__)
 
@@ -45,15 +48,16 @@ class Imported(Outcomes):
 def import_episodes(run: str | Path, *files: str | Path, **keywords: Any) -> Imported:
     """Store the episodes in other agents' logs. With `env`, replay them, so that they can be repaired.
 
-    The keywords are `env`, `allow_external` and `concurrency`.
+    The keywords are `env`, `redact`, `allow_external` and `concurrency`.
     """
     options, paths = parse(ImportOptions, keywords), [Path(file) for file in files]
     _check_files(paths)
     runner = load_runner(options) if options.env else None
+    redact = Redactor.named(options.redact)
     with Store.open(run, "create") as store:
-        intake = _Intake(store, store.jobs.start("import", {}, {}))
+        intake = _Intake(store, _start_job(store, redact), redact)
         store.add_all(intake.new_episodes(paths))
-        replay = wait_for(adopt_imports(store, runner, options.concurrency)) if runner else {}
+        replay = wait_for(adopt_imports(store, runner, options.concurrency, redact)) if runner else {}
         outcomes = Counter(store.outcome(id) or "" for id in intake.ids)
     return Imported(
         **dict(Outcomes.of(outcomes)),
@@ -67,7 +71,23 @@ def import_episodes(run: str | Path, *files: str | Path, **keywords: Any) -> Imp
     )
 
 
-async def adopt_imports(store: Store, runner: Runner, concurrency: int | None) -> dict[str, int]:
+def _start_job(store: Store, redact: Redactor | None) -> str:
+    """Under another redaction the same logs would be stored again, and raw ones would lie beside redacted ones."""
+    settings = {"redact": redact.name} if redact else {}
+    earlier = next(store.episodes(method="import"), None)
+    if earlier and earlier.job != job_id("import", settings):
+        was = (
+            "without --redact"
+            if earlier.job == job_id("import", {})
+            else f"with {'another ' if redact else ''}--redact"
+        )
+        raise MulliganError(f"{store.folder} holds logs imported {was}; import these in the same way, or to a new run")
+    return store.jobs.start("import", settings, {})
+
+
+async def adopt_imports(
+    store: Store, runner: Runner, concurrency: int | None, redact: Redactor | None = None
+) -> dict[str, int]:
     """Replay the imported episodes that are still only recorded. The store must be open for writing.
 
     Counts all the run's imported episodes, as `reproduced` or by the reason why not.
@@ -80,12 +100,18 @@ async def adopt_imports(store: Store, runner: Runner, concurrency: int | None) -
             matches = tasks.matches(episode.task)
         except EnvError as error:
             raise NotReproducedError("environment_error", str(error)) from error
-        if episode.split != "test" and any(match.is_test for match in matches):  # even if unsure, or not reproduced
+        if episode.split != "test" and any(match.is_held_out for match in matches):  # even if unsure, or not reproduced
             episode = episode.model_copy(update={"split": "test"})
             store.hold_out(episode, review_log(episode, hidden=""))
+        if (is_redacted := episode.job != job_id("import", {})) and any(
+            STAND_IN.search(event.to_json()) for event in episode.path
+        ):
+            raise NotReproducedError("redacted", "the environment does not know its stand-ins")
         if len(matches) != 1:
             raise NotReproducedError("ambiguous_task" if matches else "unknown_task")
         episode = await reproduce(runner, episode, matches[0].task)
+        if is_redacted and (redact or Redactor())(episode) != episode:
+            raise NotReproducedError("redacted", "the environment's task holds personal data, which would be stored")
         store.add(episode, review_log(episode, hidden=""))
 
     async def examine(id: str) -> None:
@@ -124,6 +150,7 @@ class _Intake:
 
     store: Store
     job: str
+    redact: Redactor | None
     ids: list[str] = field(default_factory=list)
     new: int = 0
     formats: Counter[str] = field(default_factory=Counter)
@@ -135,7 +162,7 @@ class _Intake:
             bar.unit_scale = True
             for file in files:
                 episodes, skips = len(self.ids), len(self.skips)
-                for record in read_episodes(file, self.job, bar.update):
+                for record in read_episodes(file, self.job, bar.update, self.redact):
                     self._count(record)
                     if isinstance(record, Found) and self.store.outcome(record.episode.id) is None:
                         self.new += 1

@@ -1,16 +1,14 @@
 """`label`: a person's word on episodes, from a file."""
 
-import csv
-import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from mulligan.core.episode import Episode, Label, Review
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import parse, read_text
+from mulligan.core.files import parse
 from mulligan.core.record import Record
-from mulligan.data.importers.records import read_records
+from mulligan.core.rows import column_key, is_csv, read_rows
 from mulligan.data.review import review_log
 from mulligan.diagnosis.investigation import labelled
 from mulligan.store import Store
@@ -73,26 +71,7 @@ def _checked(label: Label, episode: Episode, place: str) -> Label:
 
 
 def _rows(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    if file.suffix.lower() not in (".csv", ".tsv"):
-        for line, record in read_records(file, on_read=lambda size: None):
-            if not isinstance(record, dict):
-                raise MulliganError(
-                    f'{file}, line {line}: a label must be an object, such as {{"id": ..., "veto": true}}'
-                )
-            yield f"{file}, line {line}", {key: value for key, value in record.items() if value is not None}
-        return
-    lines = io.StringIO(read_text(file)).readlines()
-    header = next((line for line in lines if line.strip()), "")
-    rows = csv.reader(lines, delimiter=max(",;\t", key=header.count))
-    cells = ([cell.strip() for cell in row] for row in rows if any(map(str.strip, row)))
-    columns = [column.lower().replace(" ", "_") for column in next(cells, [])]
-    if "id" not in columns:
-        raise MulliganError(
-            f"{file}: the first row must name the columns: id, and any of {', '.join(Label.model_fields)}"
-        )
-    for row in cells:
-        place = f"{file}, line {rows.line_num}"
-        if any(row[len(columns) :]):
-            raise MulliganError(f"{place}: there are more cells than columns; quote any cell that holds a separator")
-        named = {column: cell for column, cell in zip(columns, row, strict=False) if cell}
-        yield place, named | {key: named[key].lower() for key in ("outcome", "cause") if key in named}
+    for line, row in read_rows(file, "id"):
+        named = {column_key(column): cell for column, cell in row.items() if cell != ("" if is_csv(file) else None)}
+        choices = {key: str(named[key]).lower() for key in ("outcome", "cause") if key in named}
+        yield f"{file}, line {line}", named | choices

@@ -45,7 +45,7 @@ class Scanner:
                 self._advance(error.pos)
                 raise self._invalid(error.msg.removesuffix(" at").removesuffix(" starting").lower()) from None
             except RecursionError:
-                raise self._error("the JSON is nested too deeply to be a log; remove that record") from None
+                raise self._error("the JSON is nested too deeply; remove that record") from None
             except ValueError:
                 raise self._error("a number has thousands of digits; remove that record") from None
             if not (self._near_end(end) and self._read_more()):  # a number may go on in the next chunk
@@ -93,7 +93,7 @@ class Scanner:
     def _read_more(self) -> bool:
         rest = self._text[self._position :]
         if len(rest) > MAX_VALUE_LENGTH:
-            raise self._error(f"one value is over {MAX_VALUE_LENGTH >> 20} MB; write one conversation a line")
+            raise self._error(f"one value is over {MAX_VALUE_LENGTH >> 20} MB; write one record a line")
         chunk = self._stream.read(max(CHUNK_SIZE, len(rest)))  # doubling keeps the retries of a long value linear
         self._on_read(len(chunk))
         try:

@@ -9,7 +9,7 @@ from mulligan.cli import main
 from mulligan.core.errors import ModelError
 from mulligan.core.messages import Message
 from mulligan.core.model import Completion, Usage
-from mulligan.evaluation.bench_items import read_items
+from mulligan.evaluation.bench.items import read_items
 from mulligan.methods.perturb.turns import Turn
 from mulligan.models.lineage import FILE_NAME, Lineage
 from tests.support.bank import Bank
@@ -70,7 +70,7 @@ def test_every_gold_answer_passes_every_check_and_prose_passes_none(warehouse):
     assert (len(checks), set(checks.values())) == (6, {1})
     assert result.baseline.repair["all"][5].rate == result.baseline.checks["answers_verified"].rate == 0
     assert result.baseline.checks["answers_without_a_call"].rate == 1
-    assert result.change["all"][1].interval == (1, 1)
+    assert 0 < result.change["all"][1].interval[0] < result.change["all"][1].interval[1] == 1
 
 
 def test_a_text_game_is_scored_on_its_moves(tmp_path):

@@ -28,4 +28,6 @@ def do(function: str, as_json: bool, *arguments: object, **keywords: object) -> 
         from mulligan.cli.display import display
 
         display(result)
+    if code := getattr(result, "exit_code", 0):
+        sys.exit(code)
     return result

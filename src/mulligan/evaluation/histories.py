@@ -7,6 +7,7 @@ from mulligan.core.tree import Path, executed_calls, note, turn_end
 from mulligan.diagnosis.divergence import Reference
 from mulligan.diagnosis.evidence import check_task
 from mulligan.diagnosis.rules import first_wrong_turn
+from mulligan.evaluation.missteps import harmful_misstep, wrong_moves
 from mulligan.methods.planting import plant_mistake
 from mulligan.rollout.branching import Briefing, Runner
 from mulligan.rollout.loop import Conversation
@@ -20,13 +21,26 @@ async def build_history(runner: Runner, task: Task, briefing: Briefing, failure:
     seed = derive_seed("history", task.fingerprint)
     own = _own_mistake(failure, (await check_task(runner, task)).reference) if failure else None
     planted = plant_mistake(briefing, seed)
-    if planted is None or (own and seed % _OWN_EVERY == 0):
+    if own and seed % _OWN_EVERY == 0:
         return own
+    if planted is None:
+        return await _wrong_move(runner, task, briefing, seed) or own
     async with runner.restored(task, (), ()) as session:
         await Conversation(session, task, seed).follow(planted.steps)
     if session.ended or await runner.passes_idle(task, (), session.path):  # it did no harm, so nothing is to recover
         return own
     return History(kind=planted.kind, damaging=_last_wrote(session.path), path=session.path)
+
+
+async def _wrong_move(runner: Runner, task: Task, briefing: Briefing, seed: int) -> History | None:
+    """In a text game, which has no calls to corrupt."""
+    found = None if briefing.tools else await harmful_misstep(runner, task, wrong_moves(briefing, seed))
+    if found is None:
+        return None
+    misstep, path, ended = found
+    if ended or path[-1].kind != "result" or await runner.passes_idle(task, (), path):
+        return None
+    return History(kind=misstep.kind, damaging=not path[-1].error, path=path)
 
 
 def _own_mistake(failure: Episode, reference: Reference) -> History | None:

@@ -1,101 +1,152 @@
-"""Runs one model through the four suites."""
+"""Runs one agent through the suites."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Literal, get_args
+from dataclasses import dataclass
+from pathlib import Path
 
-from mulligan.core.episode import Episode, Outcome
+from mulligan.core.environment import Step
+from mulligan.core.episode import History, Origin
 from mulligan.core.errors import EnvError
-from mulligan.core.model import Usage
-from mulligan.core.record import derive_seed
+from mulligan.core.record import derive_seed, digest
 from mulligan.core.tasks import Split, Task
+from mulligan.evaluation import probes
+from mulligan.evaluation.habits import loops, repeats_a_write
 from mulligan.evaluation.histories import build_history
-from mulligan.evaluation.rates import Change, Rate, paired_change
+from mulligan.evaluation.history_file import read_histories, write_histories
+from mulligan.evaluation.sheets import MAIN_SUITES, Entry, Key, Sheet, Suite
 from mulligan.methods.job import Job, for_each
-from mulligan.rollout.branching import Branch
+from mulligan.rollout.branching import Branch, Briefing
 
-Suite = Literal["clean", "faulted", "recovery", "held_out_faults"]
-SUITES: tuple[Suite, ...] = get_args(Suite)
-
-
-class SuiteScore(Rate):
-    by_family: dict[str, Rate]
-    by_kind: dict[str, Rate]
-    """By the kind of fault or of mistake."""
-    faults_fired: int
-    """Episodes that met their scheduled fault. An agent that takes another route does not."""
-    usage: Usage
+Item = tuple[Suite, Task, int]
+_SOURCES: tuple[Suite, ...] = ("faulted", "clean")
+"""Where a model's own mistakes are looked for."""
 
 
 @dataclass(frozen=True)
-class Sheet:
-    """One model's episodes, by suite and task fingerprint."""
-
-    episodes: dict[Suite, dict[str, Episode]]
-    unfrozen: set[str] = field(default_factory=set)
-    """Tasks whose erroneous history an outage or a crash has kept from being made. They count as unscored."""
-
-    def score(self, suite: Suite) -> SuiteScore:
-        by_family: defaultdict[str, list[Outcome]] = defaultdict(list)
-        by_kind: defaultdict[str, list[Outcome]] = defaultdict(list)
-        episodes = self.episodes[suite].values()
-        for episode in episodes:
-            by_family[episode.task.family].append(episode.verdict.outcome)
-            if episode.variant:
-                by_kind[episode.variant].append(episode.verdict.outcome)
-        missing: list[Outcome] = ["unscored"] * len(self.unfrozen) if suite == "recovery" else []
-        return SuiteScore(
-            **dict(Rate.of([episode.verdict.outcome for episode in episodes] + missing)),
-            by_family={family: Rate.of(by_family[family]) for family in sorted(by_family)},
-            by_kind={kind: Rate.of(by_kind[kind]) for kind in sorted(by_kind)},
-            faults_fired=sum(any(event.fault for event in episode.path) for episode in episodes),
-            usage=sum((episode.usage for episode in episodes), Usage()),
-        )
-
-    def change_from(self, baseline: "Sheet", suite: Suite) -> Change | None:
-        before, after = (
-            {task: episode.verdict.outcome for task, episode in sheet.episodes[suite].items()}
-            for sheet in (baseline, self)
-        )
-        return paired_change(before, after)
+class Plan:
+    tasks: Sequence[Task]
+    split: Split
+    suites: Sequence[Suite] = MAIN_SUITES
+    samples: int = 1
+    histories: Path | None = None
+    """A file of erroneous histories. They come before the run's own, and those that it lacks are added to it."""
 
 
-async def run_suites(job: Job, tasks: Sequence[Task], split: Split) -> Sheet:
-    """The first model to be evaluated on a task freezes its erroneous history, for every later one."""
-    sheet = Sheet({suite: {} for suite in SUITES})
-    environment = job.runner.factory.identity
-    histories = job.store.histories(environment)
+class Exam:
+    """One agent's way through a plan. The first agent on a task freezes its erroneous history, for every later one."""
 
-    async def play(item: tuple[Suite, Task]) -> None:
-        suite, task = item
-        origin = job.origin(f"eval-{suite}", task, split)
-        if not job.stored(origin) and (briefing := await job.brief(origin)):
-            branch = Branch(origin)
-            if suite == "recovery" and (history := histories[task.fingerprint]):
-                kind = f"{history.kind}, damaging" if history.damaging else history.kind
-                branch = Branch(origin.model_copy(update={"faults": history.faults, "variant": kind}), history.path)
-            elif suite != "clean":
-                faults = briefing.schedule(derive_seed(origin.seed, "faults"), held_out=suite == "held_out_faults")
-                if not faults:
-                    return
-                branch = Branch(origin.model_copy(update={"faults": faults, "variant": faults[0].kind}))
+    def __init__(self, job: Job, plan: Plan) -> None:
+        self._job, self._plan = job, plan
+        self._frozen = job.store.histories(job.runner.factory.identity)
+        self._filed = read_histories(plan.histories, job.runner.factory.name)
+
+    @property
+    def _histories(self) -> Mapping[str, History | None]:
+        return self._frozen | self._filed
+
+    def items(self) -> list[Item]:
+        """Every episode that may be needed, with the first attempts that missing histories are made from."""
+        plan, known = self._plan, self._histories
+        items = [
+            (suite, task, sample)
+            for suite in plan.suites
+            for task in plan.tasks
+            for sample in range(plan.samples)
+            if suite != "recovery" or known.get(task.fingerprint, True)
+        ]
+        unfrozen = [task for task in plan.tasks if "recovery" in plan.suites and task.fingerprint not in known]
+        return items + [(suite, task, 0) for suite in _SOURCES if suite not in plan.suites for task in unfrozen]
+
+    def origin(self, suite: Suite, task: Task, sample: int) -> Origin:
+        origin = self._job.origin(f"eval-{suite}", task, self._plan.split, *([sample] if sample else []))
+        filed = self._filed.get(task.fingerprint) if suite == "recovery" else None
+        if filed and filed != self._frozen.get(task.fingerprint):  # another start makes another episode
+            return origin.model_copy(update={"id": digest(origin.id, filed)})
+        return origin
+
+    async def run(self) -> Sheet:
+        job, plan = self._job, self._plan
+        await job.for_each("eval", [item for item in self.items() if item[0] != "recovery"], self._play)
+        if "recovery" in plan.suites:
+            await self._freeze_missing()
+            known = self._histories
+            recoveries = [item for item in self.items() if item[0] == "recovery" and item[1].fingerprint in known]
+            await job.for_each("eval recovery", recoveries, self._play)
+        entries = {}
+        for suite, task, sample in self.items():
+            episode = job.store.episode(self.origin(suite, task, sample).id)
+            if suite in plan.suites and (episode or suite == "recovery"):
+                entries[Key(suite, task.fingerprint, sample)] = Entry(task, episode)
+        return Sheet(job.id, plan.suites, plan.samples, entries, await self._references(entries))
+
+    async def _play(self, item: Item) -> None:
+        job, origin = self._job, self.origin(*item)
+        if job.stored(origin) or not (briefing := await job.brief(origin)):
+            return
+        try:
+            branch = await self._branch(item[0], origin, briefing)
+        except EnvError as error:
+            job.record_unscored(origin, error)
+            return
+        if branch:
             await job.run(branch, briefing)
-        if episode := job.store.episode(origin.id):
-            sheet.episodes[suite][task.fingerprint] = episode
 
-    async def freeze(task: Task) -> None:
-        tries = [episode for suite in ("faulted", "clean") if (episode := sheet.episodes[suite].get(task.fingerprint))]
+    async def _branch(self, suite: Suite, origin: Origin, briefing: Briefing) -> Branch | None:
+        """None if the suite has nothing for this task."""
+        task = origin.task
+        match suite:
+            case "clean":
+                return Branch(origin)
+            case "faulted" | "held_out_faults":
+                seed = derive_seed(self.origin(suite, task, 0).seed, "faults")  # every sample meets the same fault
+                faults = briefing.schedule(seed, held_out=suite == "held_out_faults")
+                return (
+                    Branch(origin.model_copy(update={"faults": faults, "variant": faults[0].kind})) if faults else None
+                )
+            case "recovery":
+                return await self._recovery(origin)
+            case "midway":
+                probe = probes.midway(task, briefing)
+            case "doubt":
+                probe = probes.doubt(task, briefing)
+            case "wrong_advice":
+                probe = await probes.wrong_advice(self._job.runner, task, briefing)
+        return probe and Branch(origin.model_copy(update={"variant": probe[0]}), context=probe[1])
+
+    async def _recovery(self, origin: Origin) -> Branch:
+        fingerprint = origin.task.fingerprint
+        history = self._filed.get(fingerprint) or self._frozen[fingerprint]
+        assert history is not None
+        path = history.path
+        if history != self._frozen.get(fingerprint):  # a file outlives edits to the system prompt and the tools
+            async with self._job.runner.restored(origin.task, (), ()) as session:
+                path = (session.path[0], *path[1:])
+        kind = f"{history.kind}, damaging" if history.damaging else history.kind
+        return Branch(origin.model_copy(update={"faults": history.faults, "variant": kind}), path)
+
+    async def _freeze_missing(self) -> None:
+        job, plan, known = self._job, self._plan, self._histories
+        await for_each("freeze", [t for t in plan.tasks if t.fingerprint not in known], self._freeze, job.concurrency)
+        wanted = {task.fingerprint for task in plan.tasks} - self._filed.keys()
+        if plan.histories and (new := {task: self._frozen[task] for task in wanted & self._frozen.keys()}):
+            write_histories(plan.histories, job.runner.factory.name, self._filed | new)
+
+    async def _freeze(self, task: Task) -> None:
+        job, history = self._job, None
+        tries = [episode for suite in _SOURCES if (episode := job.store.episode(self.origin(suite, task, 0).id))]
         if any(episode.verdict.outcome == "unscored" for episode in tries):
             return
         failure = next((episode for episode in tries if not episode.passed), None)
         with suppress(EnvError):  # a tool that crashes on the planted call leaves its task without a history
-            histories[task.fingerprint] = await build_history(job.runner, task, await job.runner.brief(task), failure)
-        job.store.freeze_history(environment, task, histories.setdefault(task.fingerprint, None))
+            history = await build_history(job.runner, task, await job.runner.brief(task), failure)
+        job.store.freeze_history(job.runner.factory.identity, task, history)
+        self._frozen[task.fingerprint] = history
 
-    await job.for_each("eval", [(suite, task) for suite in SUITES if suite != "recovery" for task in tasks], play)
-    await for_each("freeze", [task for task in tasks if task.fingerprint not in histories], freeze, job.concurrency)
-    await job.for_each("eval recovery", [("recovery", task) for task in tasks if histories.get(task.fingerprint)], play)
-    sheet.unfrozen.update(task.fingerprint for task in tasks if task.fingerprint not in histories)
-    return sheet
+    async def _references(self, entries: Mapping[Key, Entry]) -> dict[str, Sequence[Step]]:
+        references: dict[str, Sequence[Step]] = {}
+        for key, entry in entries.items():
+            if key.task not in references and (e := entry.scored) and (loops(e, ()) or repeats_a_write(e, ())):
+                with suppress(EnvError):
+                    references[key.task] = (await self._job.runner.brief(entry.task)).reference
+        return references

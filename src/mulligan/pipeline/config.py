@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from mulligan.core.files import parse, read_toml
+from mulligan.core.record import Record
 from mulligan.core.train_settings import TrainSettings
-from mulligan.pipeline.eval_options import EvalSettings
+from mulligan.pipeline.eval_options import EvalSettings, PatchSettings
 from mulligan.pipeline.options import (
     AgentOptions,
     CollectSettings,
@@ -18,6 +19,8 @@ from mulligan.pipeline.options import (
     RepairSettings,
 )
 from mulligan.pipeline.train_options import FitSettings
+
+_PATCH_DEV_SHARE = 0.25
 
 
 class WarmStart(TrainSettings):
@@ -55,11 +58,34 @@ class Config(AgentOptions):
     train: RoundTraining | None = None
     on_policy: OnPolicyTraining | None = None
     """Runs after the last round."""
+    prompt_patch: PatchSettings | None = None
+    """Ends in lines for the system prompt, in place of training."""
     eval: EvalSettings = EvalSettings()
+    redact: bool | str | None = None
+    """Redacts the export: true for the built-in rules, or a file.py:function that finds more."""
 
     @property
     def trains(self) -> bool:
         return bool(self.warm_start or self.train or self.on_policy)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suit_a_patch(cls, given: Any) -> Any:
+        """A patch is chosen on dev tasks, and needs no repairs."""
+        wants_patch = isinstance(given, dict) and given.get("prompt_patch") is not None
+        return {"dev_share": _PATCH_DEV_SHARE, "repair": []} | given if wants_patch else given
+
+    @model_validator(mode="after")
+    def _can_compare(self) -> Self:
+        if self.prompt_patch and self.trains:
+            raise ValueError("a prompt patch is for a model that stays as it is; remove it, or the tables that train")
+        if self.prompt_patch and (self.eval.split == "dev" or not self.dev_share):
+            raise ValueError(
+                'a prompt patch is chosen on dev and measured on test; set dev_share above 0, and split = "test"'
+            )
+        if self.eval.max_drop and not (self.train or self.on_policy or self.prompt_patch):
+            raise ValueError("max_drop needs something to compare with; add [train] or [prompt_patch], or remove it")
+        return self
 
     @model_validator(mode="after")
     def _can_train(self) -> Self:
@@ -98,8 +124,8 @@ def load_config(file: Path, **overrides: Any) -> Config:
             return table | {"name": str(folder / name)} if table is model else str(folder / name)
         return model
 
-    def training(table: TrainSettings | None) -> TrainSettings | None:
-        return table and table.model_copy(update={key: folder / path for key, path in table if isinstance(path, Path)})
+    def with_paths(table: Record | None, **more: Any) -> Record | None:
+        return table and table.model_copy(update={k: folder / v for k, v in table if isinstance(v, Path)} | more)
 
     def repair(table: RoundRepair) -> RoundRepair:
         lessons = table.reflexion.lessons and folder / table.reflexion.lessons
@@ -112,14 +138,18 @@ def load_config(file: Path, **overrides: Any) -> Config:
             }
         )
 
+    patch = config.prompt_patch
     return config.model_copy(
         update={
             "run": folder / config.run,
             "env": located(config.env),
+            **{key: located(name) for key, name in config if key in ("agent", "redact") and isinstance(name, str)},
+            "eval": with_paths(config.eval),
+            "prompt_patch": patch and with_paths(patch, miner_model=placed(patch.miner_model)),
             "repair": [repair(table) for table in config.repair],
-            "warm_start": training(config.warm_start),
-            "train": training(config.train),
-            "on_policy": training(config.on_policy),
+            "warm_start": with_paths(config.warm_start),
+            "train": with_paths(config.train),
+            "on_policy": with_paths(config.on_policy),
             "model": placed(config.model),
             "user_model": placed(config.user_model),
             "diagnose": config.diagnose.model_copy(update={"critic_model": placed(config.diagnose.critic_model)}),

@@ -28,6 +28,8 @@ class ModelTable(Record):
     """Any role's model can be given as this in place of a name: a TOML table, a dict, or JSON."""
 
     name: Any
+    label: str = ""
+    """Tells apart two models that are served under one name."""
     base_url: str | None = None
     api_key_env: str | None = None
     local: bool = False

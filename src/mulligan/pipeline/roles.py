@@ -14,6 +14,7 @@ from mulligan.core.model import Model
 from mulligan.core.record import digest
 from mulligan.core.spending import Price
 from mulligan.models.lineage import local_identity
+from mulligan.models.prompting import Prompt, Prompted
 from mulligan.pipeline.model_options import ModelTable
 from mulligan.pipeline.options import AgentOptions
 from mulligan.store import Store
@@ -35,6 +36,9 @@ class Role:
     max_requests: int | None = field(default=None, compare=False)
     part: str = field(default="actor", compare=False)
     """The role that its calls are counted under."""
+    label: str = ""
+    prompt: Prompt | None = None
+    """A change to the system prompt of each request."""
 
     @property
     def is_embedded(self) -> bool:
@@ -50,6 +54,12 @@ class Role:
 
     @property
     def identity(self) -> str:
+        label = f" labelled {self.label}" if self.label else ""
+        prompt = f" with prompt {digest(self.prompt.replacement, self.prompt.patch)}" if self.prompt else ""
+        return self._weights + label + prompt
+
+    @property
+    def _weights(self) -> str:
         if self.base_url:
             return f"served {self.name}" + (f" with extra {digest(self.extra)}" if self.extra else "")
         return local_identity(self.name) if self.is_embedded else self.name
@@ -86,7 +96,7 @@ class Role:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Model]:
         async with aclosing(self._load()) if isinstance(self.model, str | Path) else nullcontext(self.model) as model:
-            yield model
+            yield Prompted(model, self.prompt) if self.prompt else model
 
     def _load(self) -> Model:
         # Imported here because each back end takes a while to import, and a command needs one at most.
@@ -172,7 +182,7 @@ def _placed(table: ModelTable, usual: Role) -> Role:
     if table.extra and not base_url:
         raise MulliganError("extra fields go in requests to an endpoint; give the model a base URL, or remove them")
     timeout, max_requests = table.timeout or usual.timeout, table.max_requests or usual.max_requests
-    return Role(table.name, base_url, api_key, table.extra or {}, timeout, table.price, max_requests)
+    return Role(table.name, base_url, api_key, table.extra or {}, timeout, table.price, max_requests, label=table.label)
 
 
 def _key(base_url: str | None, api_key_env: str | None) -> str | None:

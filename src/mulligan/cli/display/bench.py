@@ -2,8 +2,7 @@
 
 from mulligan.cli.display.base import Parts, parts
 from mulligan.cli.display.evaluation import LINEAGE
-from mulligan.cli.display.formatting import change_cell, count_list, table_of
-from mulligan.evaluation.bench_scores import Share
+from mulligan.cli.display.formatting import change_cell, count_list, share_cell, table_of
 from mulligan.pipeline.commands.bench_build import BenchBuilt
 from mulligan.pipeline.commands.bench_score import BenchScored
 
@@ -28,9 +27,9 @@ def _(result: BenchScored) -> Parts:
     for name, by_k in result.model.repair.items():
         for k in by_k:
             change = change_cell(result.change.get(name, {}).get(k))
-            rows.append([f"Repair@{k}, {name}", *(_cell(model.repair[name][k]) for model in models), change])
+            rows.append([f"Repair@{k}, {name}", *(share_cell(model.repair[name][k]) for model in models), change])
     for check in result.model.checks:
-        rows.append([check.replace("_", " "), *(_cell(model.checks.get(check)) for model in models), ""])
+        rows.append([check.replace("_", " "), *(share_cell(model.checks.get(check)) for model in models), ""])
     columns = [f"{result.items} items", *(["before", "after", "change"] if result.baseline else ["share"])]
     yield table_of(columns, (row[: len(columns)] for row in rows))
     yield "Each share has its 95% interval by task, then the items scored of those planned."
@@ -40,10 +39,3 @@ def _(result: BenchScored) -> Parts:
         yield f"{result.trained_on} items are left out, because a model was trained on their tasks."
     if result.unreadable:
         yield f"{result.unreadable} items are left out, because their gold call cannot be read."
-
-
-def _cell(share: Share | None) -> str:
-    if share is None:
-        return ""
-    figure = f"{share.rate:.0%} ({share.interval[0]:.0%}-{share.interval[1]:.0%})" if share.interval else "none"
-    return f"{figure} {share.scored}/{share.planned}"

@@ -10,7 +10,7 @@ from mulligan.cli.text import printable
 from mulligan.core.tree import Path
 from mulligan.data.examples import Funnel
 from mulligan.data.stats import Outcomes
-from mulligan.evaluation.rates import Change, Rate
+from mulligan.evaluation.rates import Change, Rate, Share
 
 LISTED = 20
 
@@ -39,9 +39,16 @@ def funnel_table(title: str, funnels: Mapping[str, Funnel]) -> Table:
     return table_of([title, "candidates", "examples", "rejections"], rows)
 
 
+def with_interval(rate: Rate | Share) -> str:
+    return f"{rate.rate:.0%} ({rate.interval[0]:.0%}-{rate.interval[1]:.0%})" if rate.interval else "none"
+
+
+def share_cell(share: Share | None) -> str:
+    return f"{with_interval(share)} {share.scored}/{share.planned}" if share else ""
+
+
 def rate_cell(rate: Rate) -> str:
-    figure = f"{rate.rate:.0%} ({rate.interval[0]:.0%}-{rate.interval[1]:.0%})" if rate.interval else "none"
-    return f"{figure}\n{rate.passed}/{rate.scored} of {rate.planned}"
+    return f"{with_interval(rate)}\n{rate.passed}/{rate.scored} of {rate.planned}"
 
 
 def change_cell(change: Change | None) -> str:

@@ -6,8 +6,8 @@ from mulligan.core.episode import FINISHED
 from mulligan.core.errors import MulliganError
 from mulligan.core.record import Record
 from mulligan.core.tasks import Split
-from mulligan.evaluation.bench_building import Builder, Quota
-from mulligan.evaluation.bench_items import write_items
+from mulligan.evaluation.bench.building import Builder, Quota
+from mulligan.evaluation.bench.items import write_items
 from mulligan.methods.job import Job
 from mulligan.methods.perturb.method import verified_passes
 from mulligan.pipeline.bench_options import BuildOptions

@@ -3,22 +3,22 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 from mulligan.core.errors import EnvError, MulliganError, ReplayError
 from mulligan.core.model import Sampling
 from mulligan.core.record import Record, digest
-from mulligan.evaluation.bench_checks import Trial, mark, try_out
-from mulligan.evaluation.bench_items import Item, read_items
-from mulligan.evaluation.bench_sampling import Samples
-from mulligan.evaluation.bench_scores import BenchScores, Graded, changes, summarise
+from mulligan.evaluation.bench.checks import Trial, mark, try_out
+from mulligan.evaluation.bench.items import Item, read_items
+from mulligan.evaluation.bench.sampling import Samples
+from mulligan.evaluation.bench.scores import BenchScores, Graded, changes, summarise
 from mulligan.evaluation.rates import Change
+from mulligan.evaluation.results import Lineage
 from mulligan.methods.job import for_each
-from mulligan.models.lineage import read_lineage
 from mulligan.pipeline.bench_options import ScoreOptions
 from mulligan.pipeline.calling import command, wait_for
 from mulligan.pipeline.commands.bench_build import items_file
-from mulligan.pipeline.commands.evaluate import compared_roles
+from mulligan.pipeline.commands.evaluate import compared_roles, lineage_of, trained_tasks
+from mulligan.pipeline.eval_options import ComparisonOptions
 from mulligan.pipeline.jobs import DEFAULT_CONCURRENCY, concurrency_for, load_runner
 from mulligan.pipeline.metering import Account
 from mulligan.pipeline.roles import Role
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 class ModelScores(BenchScores):
     model: str
-    lineage: Literal["checked", "none recorded", "unknown"]
+    lineage: Lineage
 
 
 class BenchScored(Record):
@@ -48,6 +48,8 @@ class BenchScored(Record):
 @command(ScoreOptions)
 def bench_score(run: Path, options: ScoreOptions) -> BenchScored:
     """Measure Repair@k on a benchmark's items. With an environment, the answers are executed too."""
+    if unused := options.model_fields_set - {*ComparisonOptions.model_fields, "items", "samples"}:
+        raise MulliganError(f"{min(unused)} is a setting of eval, and not of bench score; leave it out")
     return wait_for(_score(run, load_runner(options) if options.env else None, options))
 
 
@@ -56,7 +58,7 @@ async def _score(run: Path, runner: Runner | None, options: ScoreOptions) -> Ben
     if not (options.items or file.exists()):
         raise MulliganError(f"{run} has no {options.split} items; run `mulligan bench build`, or pass --items FILE")
     roles = compared_roles(run, options)
-    seen = {task for role in roles if role.is_embedded and (line := read_lineage(role.name)) for task in line.tasks}
+    seen = trained_tasks(roles)
     given = read_items(file)
     readable = [item for item in given if not item.gold.malformed]
     unseen = [item for item in readable if item.task not in seen]
@@ -140,5 +142,5 @@ def _scores(role: Role, sheet: Sequence[Graded], samples: int) -> ModelScores:
     return ModelScores(
         **dict(summarise(sheet, samples)),
         model=role.name,
-        lineage="unknown" if not role.is_embedded else "checked" if read_lineage(role.name) else "none recorded",
+        lineage=lineage_of(role),
     )

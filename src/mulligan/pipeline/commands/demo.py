@@ -6,7 +6,7 @@ from pathlib import Path
 from mulligan.core.files import write_whole
 from mulligan.core.record import Record
 from mulligan.core.tree import Path as Events
-from mulligan.pipeline.commands.evaluate import Scores
+from mulligan.evaluation.results import Scores
 from mulligan.pipeline.commands.run import Pipeline, RunResult
 from mulligan.pipeline.config import load_config
 from mulligan.pipeline.roles import require_local_extra

@@ -9,10 +9,12 @@ from mulligan.core.files import parse
 from mulligan.core.record import Record
 from mulligan.core.tasks import Task
 from mulligan.core.train_settings import TrainSettings
+from mulligan.evaluation.results import Evaluation
+from mulligan.models.prompting import Prompt
 from mulligan.pipeline.calling import wait_for
 from mulligan.pipeline.commands.collect import Collected, collect_round, demonstrate, train_tasks
 from mulligan.pipeline.commands.diagnose import Diagnosed, diagnose_round
-from mulligan.pipeline.commands.evaluate import Evaluation, evaluate_round
+from mulligan.pipeline.commands.evaluate import evaluate_round, line_up
 from mulligan.pipeline.commands.export import Exported, export
 from mulligan.pipeline.commands.repair import Repaired, repair_round
 from mulligan.pipeline.commands.train import Trained, train_round
@@ -20,11 +22,14 @@ from mulligan.pipeline.config import Config, load_config
 from mulligan.pipeline.estimates.attempts import plan_collect, plan_eval
 from mulligan.pipeline.estimates.failures import plan_diagnose, plan_repair
 from mulligan.pipeline.estimates.forecast import forecasting
+from mulligan.pipeline.estimates.patch import plan_patch
 from mulligan.pipeline.estimates.result import Estimate
-from mulligan.pipeline.eval_options import EvalOptions
+from mulligan.pipeline.eval_options import EvalOptions, PatchSettings
 from mulligan.pipeline.jobs import load_runner
 from mulligan.pipeline.model_options import Limits
-from mulligan.pipeline.options import CollectOptions, DiagnoseOptions, Stage
+from mulligan.pipeline.options import CollectOptions, DiagnoseOptions, SkillsOptions, Stage
+from mulligan.pipeline.patching.choosing import Patch, find_patch, on_dev
+from mulligan.pipeline.prompts import Prompting
 from mulligan.pipeline.roles import check_roles
 from mulligan.pipeline.train_options import TrainOptions
 
@@ -43,8 +48,13 @@ class RunResult(Record):
     warm_start: Trained | None
     rounds: list[Round]
     on_policy: Trained | None
+    prompt_patch: Patch | None = None
     exported: Exported
     evaluation: Evaluation
+
+    @property
+    def exit_code(self) -> int:
+        return self.evaluation.exit_code
 
 
 def run(config: str | Path = "mulligan.toml", **limits: Any) -> RunResult:
@@ -64,12 +74,14 @@ class Pipeline:
         self._tasks_used = 0
         self._model = config.model
         self._jobs: list[str] = []
-        check_roles(
-            config, self._options(DiagnoseOptions, config.diagnose), *config.repairs(config.model), run=config.run
-        )
+        mining = config.for_stage(SkillsOptions, miner_model=config.prompt_patch and config.prompt_patch.miner_model)
+        diagnosing = self._options(DiagnoseOptions, config.diagnose)
+        check_roles(config, diagnosing, mining, *config.repairs(config.model), run=config.run)
 
     def run(self) -> RunResult:
         config = self._config
+        if config.prompt_patch:
+            return self._patch(config.prompt_patch)
         warm_start = self._warm_start()
         baseline = self._model
         log.info("Evaluating the starting model, which freezes the erroneous histories.")
@@ -79,9 +91,8 @@ class Pipeline:
         if self._model != baseline:
             log.info("Evaluating the trained model.")
             evaluation = self._evaluate(baseline)
-        exported = export(config.run, out=config.run / "examples.jsonl", provenance=True, overwrite=True)
         stages = {"warm_start": warm_start, "rounds": rounds, "on_policy": on_policy}
-        return RunResult(run=config.run, **stages, exported=exported, evaluation=evaluation)
+        return RunResult(run=config.run, **stages, exported=self._export(), evaluation=evaluation)
 
     async def estimate(self) -> Estimate:
         """A checkpoint is known only once it is trained, so the starting model stands in for it."""
@@ -92,17 +103,37 @@ class Pipeline:
             if config.trains:
                 forecast.basis.append("Training is not counted, and the stages after it are counted in full.")
             forecast.resumes = not config.warm_start
-            await plan_eval(forecast, self._options(EvalOptions, config.eval))
+            evaluating = self._options(EvalOptions, config.eval)
+            if not config.prompt_patch:
+                await plan_eval(forecast, evaluating)
             for number in range(1, config.rounds + 1):
                 options = self._options(CollectOptions, config.collect)
                 job, coming = await plan_collect(forecast, options, self._next_tasks(options.tasks), number)
                 await plan_diagnose(forecast, self._options(DiagnoseOptions, config.diagnose), job, coming)
                 for repairs in config.repairs(self._model):
                     await plan_repair(forecast, repairs, job, coming, number)
+                if config.prompt_patch:
+                    await plan_patch(forecast, evaluating, config.prompt_patch, job, coming)
                 forecast.resumes = False
             if config.train or config.on_policy:
-                await plan_eval(forecast, self._options(EvalOptions, config.eval))
+                await plan_eval(forecast, evaluating)
             return forecast.result()
+
+    def _patch(self, settings: PatchSettings) -> RunResult:
+        """Test tasks are run only once the patch is fixed."""
+        folder, runner, options = self._config.run, self._runner, self._options(EvalOptions, self._config.eval)
+        for stage in (on_dev(options, settings), options):  # a split without tasks is found before anything is spent
+            line_up(folder, runner, stage)
+        round = self._round(1)
+        patch = wait_for(find_patch(folder, runner, options, settings, round.collected.job))
+        prompting = Prompting(Prompt(patch=patch.text, sources_known=True)) if patch.text else None
+        evaluation = wait_for(evaluate_round(folder, runner, options, prompting))
+        stages = {"warm_start": None, "rounds": [round], "on_policy": None, "prompt_patch": patch}
+        return RunResult(run=folder, **stages, exported=self._export(), evaluation=evaluation)
+
+    def _export(self) -> Exported:
+        folder, redact = self._config.run, self._config.redact
+        return export(folder, out=folder / "examples.jsonl", provenance=True, overwrite=True, redact=redact)
 
     def _warm_start(self) -> Trained | None:
         if (settings := self._config.warm_start) is None:

@@ -48,22 +48,19 @@ def skills(run: Path, options: SkillsOptions) -> Mined:
 
 
 async def _skills(run: Path, runner: Runner | None, options: SkillsOptions) -> Mined:
-    miner = helper(options, run, "miner", options.miner_model)
-    async with AsyncExitStack() as stack:
-        store = stack.enter_context(Store.open(run, "write"))
+    with Store.open(run, "write") as store:
         failures = usable_failures(store, runner, options.dev_share)
         investigator = Investigator(store, runner)
         await investigate(investigator, failures, options.concurrency)
         if options.skills:
             mined = Mined(failures=len(failures), no_skill={}, skills=load_skills(options.skills))
         else:
-            # It is never settled: a miner's replies are stored nowhere else, and a resumed lift needs the same skills.
-            account = Account(store, options, "skills", work="skills")
-            model = account.metered(miner, await stack.enter_async_context(miner.open())) if miner else None
-            mined = await mine(investigator, failures, model, options.concurrency, from_repairs=True)
+            mined = await mine_with(run, options, investigator, failures, from_repairs=True)
     if not mined.skills:
         raise MulliganError(f"the run's {len(failures)} failures gave no skill {mined.no_skill}; collect more first")
-    found = await _measured(run, runner, options, mined.skills, failures) if runner and options.lift else mined.skills
+    found = mined.skills
+    if runner and options.lift:
+        found = await measure_lift(run, runner, options, found, failures)
     write_skills(options.out, found)
     return mined.model_copy(update={"skills": found, "out": options.out})
 
@@ -74,6 +71,18 @@ def usable_failures(store: Store, runner: Runner | None, dev_share: float, job: 
     tasks = {candidate.id: candidate.task for candidate in store.candidates() if candidate.method in FIRST_ATTEMPTS}
     vetoed, failures = store.findings.vetoed(), first_attempts(store, job, outcome="failed", split="train")
     return [id for id in failures if id not in vetoed and tasks.get(id) not in barred]
+
+
+async def mine_with(
+    run: Path, options: SkillsOptions, investigator: Investigator, failures: Sequence[str], *, from_repairs: bool
+) -> Mined:
+    """By rule, and with the miner that the options name."""
+    miner = helper(options, run, "miner", options.miner_model)
+    async with AsyncExitStack() as stack:
+        # It is never settled: a miner's replies are stored nowhere else, and a resumed lift needs the same skills.
+        account = Account(investigator.store, options, "skills", work="skills")
+        model = account.metered(miner, await stack.enter_async_context(miner.open())) if miner else None
+        return await mine(investigator, failures, model, options.concurrency, from_repairs=from_repairs)
 
 
 async def mine(
@@ -143,15 +152,24 @@ def _as_path(failure: Episode, calls: Sequence[ToolCall]) -> Events:
     return (*said, *(event for turn in turns for event in (turn, blank)))
 
 
-async def _measured(
-    run: Path, runner: Runner, options: SkillsOptions, skills: Sequence[Skill], failures: Sequence[str]
+async def measure_lift(
+    run: Path,
+    runner: Runner,
+    options: SkillsOptions,
+    skills: Sequence[Skill],
+    failures: Sequence[str],
+    *,
+    alone: bool = False,
 ) -> list[Skill]:
+    """Each skill on the failures that it fits best or, `alone`, on any that it fits."""
+    rivals = [[skill] for skill in skills] if alone else [skills]
     pairs: list[list[tuple[bool, bool]]] = [[] for _ in skills]
     async with open_job(run, "lift", runner, actor(options, run), options, temperature=1.0) as job:
         store, trials, counts = job.store, [], Counter[int]()
         for failure in filter(None, map(store.episode, failures)):
             if runner.factory.made(failure):
-                for skill in match_skills(skills, failure.path, store.findings.diagnosis(failure.id)):
+                found = store.findings.diagnosis(failure.id)
+                for skill in (match for among in rivals for match in match_skills(among, failure.path, found)):
                     if skill in skills and counts[position := skills.index(skill)] < options.lift:
                         counts[position] += 1
                         trials.append((position, failure))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from mulligan.core.errors import MulliganError
 from mulligan.pipeline import options as stages
+from mulligan.pipeline.bench_options import ScoreOptions
 from mulligan.pipeline.calling import wait_for
 from mulligan.pipeline.commands.collect import train_tasks
 from mulligan.pipeline.estimates.attempts import plan_collect, plan_eval, plan_reflect
@@ -36,7 +37,7 @@ async def _plan(forecast: Forecast, options: stages.AgentOptions) -> None:
             await plan_repair(forecast, options)
         case stages.ReflectOptions():
             await plan_reflect(forecast, options)
-        case EvalOptions():
+        case EvalOptions() if not isinstance(options, ScoreOptions):
             await plan_eval(forecast, options)
         case _:
             raise MulliganError("this command has no dry run; leave out --dry-run")

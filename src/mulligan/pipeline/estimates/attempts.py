@@ -1,17 +1,21 @@
 """Estimates for the stages that start from tasks."""
 
+from collections import Counter
 from collections.abc import Sequence
+from statistics import fmean
 
 from mulligan.core.tasks import Task
-from mulligan.evaluation.suites import SUITES
-from mulligan.pipeline.commands.evaluate import compared_roles, unseen_tasks
+from mulligan.evaluation.suites import Exam, Plan
+from mulligan.pipeline.commands.evaluate import line_up
 from mulligan.pipeline.commands.reflect import reflect_tasks
 from mulligan.pipeline.estimates.forecast import Forecast
 from mulligan.pipeline.estimates.result import Span
 from mulligan.pipeline.eval_options import EvalOptions
 from mulligan.pipeline.options import CollectOptions, ReflectOptions
-from mulligan.pipeline.roles import actor, helper
+from mulligan.pipeline.prompts import read_prompting
+from mulligan.pipeline.roles import Role, actor, helper
 
+_ONCE = Span.of(1)
 REFLECTIONS = Span(1, 2)
 """Calls for each retry. A vague reflection is asked for again."""
 
@@ -29,25 +33,27 @@ async def plan_collect(
 
 
 async def plan_eval(forecast: Forecast, options: EvalOptions) -> None:
-    runner, roles = forecast.runner_for(options), compared_roles(forecast.run, options)
-    tasks = unseen_tasks(runner, options, roles)[: options.tasks]
-    histories = forecast.store.histories(runner.factory.identity)
-    for role in roles:
-        job = forecast.job("eval", role, options, **options.job_settings())
-        await forecast.pace(role)  # which reports an environment that cannot be set up
-        sample = [await runner.brief(task) for task in forecast.some_of(tasks)]
-        faulted = sum(bool(briefing.faults) for briefing in sample) / len(sample)
-        held_out = sum(bool(briefing.held_out_faults) for briefing in sample) / len(sample)
-        shares = {
-            "faulted": Span(faulted, 1),
-            "held_out_faults": Span(held_out, bool(runner.factory.cls.held_out_faults)),
-        }
-        for suite in SUITES:
-            left = [task for task in tasks if not job.stored(job.origin(f"eval-{suite}", task, options.split))]
-            if suite == "recovery":
-                left = [task for task in left if histories.get(task.fingerprint, True)]
-            count = Span.of(len(left)) * shares.get(suite, Span.of(1))
-            await forecast.episodes("eval", role, options, count, branch=suite == "recovery")
+    lineup = line_up(forecast.run, forecast.runner_for(options), options, read_prompting(forecast.run, options))
+    for role in lineup.roles:
+        await plan_exam(forecast, options, role, lineup.plan)
+
+
+async def plan_exam(forecast: Forecast, options: EvalOptions, role: Role, plan: Plan, times: Span = _ONCE) -> None:
+    job = forecast.job("eval", role, options, **options.job_settings())
+    await forecast.pace(role)  # which reports an environment that cannot be set up
+    sample = [await job.runner.brief(task) for task in forecast.some_of(plan.tasks)]
+    has_held_out = bool(job.runner.factory.cls.held_out_faults)
+    shares = {
+        "clean": _ONCE,
+        "recovery": _ONCE,
+        "faulted": Span(fmean(bool(briefing.faults) for briefing in sample), 1),
+        "held_out_faults": Span(fmean(bool(briefing.held_out_faults) for briefing in sample), has_held_out),
+    }
+    probed = Span(fmean(bool(briefing.reference) for briefing in sample), 1)
+    exam = Exam(job, plan)
+    for suite, left in Counter(item[0] for item in exam.items() if not job.stored(exam.origin(*item))).items():
+        count = Span.of(left) * shares.get(suite, probed) * times
+        await forecast.episodes("eval", role, options, count, branch=suite == "recovery" or suite not in shares)
 
 
 async def plan_reflect(forecast: Forecast, options: ReflectOptions) -> None:

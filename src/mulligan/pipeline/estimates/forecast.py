@@ -13,6 +13,7 @@ from mulligan.core.model import Usage
 from mulligan.core.spending import cost_of
 from mulligan.core.tasks import Task
 from mulligan.methods.job import Job
+from mulligan.models.counting import tokens_in
 from mulligan.pipeline.estimates.pace import REPLY_TOKENS, Pace, pace_of_episodes, pace_of_tasks
 from mulligan.pipeline.estimates.result import Estimate, Line, Outlay, Recipient, Span
 from mulligan.pipeline.jobs import job_identity, load_runner
@@ -82,6 +83,7 @@ class Forecast:
         if count.at_most:
             pace, most = await self.pace(role), options.max_turns
             prompt = Span(pace.prompt, _longest_history(pace, options, (most - 1) / 2 + branch * most))
+            prompt += Span.of(tokens_in(role.prompt.applied_to("")) if role.prompt else 0)
             reply = Span(pace.reply, options.max_tokens).capped(options.max_tokens)
             self._add(stage, role, count * Span(pace.turns, most).capped(most), prompt, reply)
             if user := helper(options, self.run, "user", options.user_model):

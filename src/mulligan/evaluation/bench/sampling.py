@@ -9,7 +9,7 @@ from mulligan.core.errors import ContextFullError, ModelError, MulliganError
 from mulligan.core.messages import Message
 from mulligan.core.model import Completion, Model, Request, Sampling
 from mulligan.core.record import Record, derive_seed, storable
-from mulligan.evaluation.bench_items import Item
+from mulligan.evaluation.bench.items import Item
 from mulligan.methods.job import for_each
 
 log = logging.getLogger(__name__)

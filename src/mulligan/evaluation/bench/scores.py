@@ -1,22 +1,16 @@
 """Repair@k and the other checks over a benchmark. Items of one task are alike, so intervals go by task."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import comb
 from statistics import fmean
 
-import numpy as np
-
-from mulligan.core.episode import Outcome
 from mulligan.core.record import Record
-from mulligan.evaluation.bench_checks import Marks, Trial
-from mulligan.evaluation.bench_items import Item
-from mulligan.evaluation.rates import Change, Interval, Rate
+from mulligan.evaluation.bench.checks import Marks, Trial
+from mulligan.evaluation.bench.items import Item
+from mulligan.evaluation.rates import Change, Share, any_of
 
 KS = (1, 3, 5)
 ALL = "all"
-_RESAMPLES = 2000
 
 
 @dataclass(frozen=True)
@@ -29,15 +23,7 @@ class Graded:
 
     def repair_at(self, k: int) -> float:
         """The chance that one of k samples matches, estimated from all the samples."""
-        return 1 - comb(sum(not marks.matches for marks in self.marks), k) / comb(len(self.marks), k)
-
-
-class Share(Record):
-    planned: int
-    scored: int
-    tasks: int
-    rate: float | None
-    interval: Interval | None
+        return any_of(k, sum(marks.matches for marks in self.marks), len(self.marks))
 
 
 class BenchScores(Record):
@@ -77,35 +63,18 @@ def changes(before: Sequence[Graded], after: Sequence[Graded], samples: int) -> 
     earlier = {id(g.item): g for g in before if g.marks}
     both = [g for g in after if g.marks and g.item.gold.calls and id(g.item) in earlier]
 
-    def change(group: Sequence[Graded], k: int) -> Change:
-        sums, sizes = _by_task((g, g.repair_at(k) - earlier[id(g.item)].repair_at(k)) for g in group)
-        drawn = np.random.default_rng(0).integers(len(sums), size=(_RESAMPLES, len(sums)))
-        low, high = np.quantile(sums[drawn].sum(1) / sizes[drawn].sum(1), [0.025, 0.975])
-        return Change(pairs=len(sums), difference=sums.sum() / len(group), interval=(low, high))
+    def change(group: Sequence[Graded], k: int) -> Change | None:
+        return Change.of([(g.item.group, g.repair_at(k) - earlier[id(g.item)].repair_at(k)) for g in group])
 
-    groups = _by_perturbation(both)
-    return {name: {k: change(group, k) for k in KS if k <= samples} for name, group in groups.items() if group}
+    return {
+        name: {k: moved for k in KS if k <= samples and (moved := change(group, k))}
+        for name, group in _by_perturbation(both).items()
+        if group
+    }
 
 
 def _share(group: Sequence[Graded], values: Sequence[tuple[Graded, float]]) -> Share:
-    """Wilson's interval, at the number of independent items that would vary as much as these do between tasks."""
-    if not values:
-        return Share(planned=len(group), scored=0, tasks=0, rate=None, interval=None)
-    sums, sizes = _by_task(values)
-    rate, tasks = float(sums.sum()) / len(values), len(sums)
-    variance = float(((sums - rate * sizes) ** 2).sum()) / len(values) ** 2 * tasks / max(tasks - 1, 1)
-    size = round(min(max(rate * (1 - rate) / variance, tasks), len(values))) if variance > 1e-12 else tasks
-    passed = round(rate * size)
-    outcomes: list[Outcome] = ["passed" if number < passed else "failed" for number in range(size)]
-    return Share(planned=len(group), scored=len(values), tasks=tasks, rate=rate, interval=Rate.of(outcomes).interval)
-
-
-def _by_task(values: Iterable[tuple[Graded, float]]) -> tuple[np.ndarray, np.ndarray]:
-    """Each task's sum, and its number of items."""
-    tasks = defaultdict(list)
-    for graded, value in values:
-        tasks[graded.item.group].append(value)
-    return np.array([sum(each) for each in tasks.values()]), np.array([len(each) for each in tasks.values()])
+    return Share.of([(graded.item.group, value) for graded, value in values], len(group))
 
 
 def _by_perturbation(graded: Sequence[Graded]) -> dict[str, Sequence[Graded]]:

@@ -6,8 +6,8 @@ from mulligan.core.episode import Episode
 from mulligan.core.messages import Message, ToolCall
 from mulligan.core.reflection import split_reflection, spoken
 from mulligan.core.tree import Path, turn_end
-from mulligan.evaluation.bench_items import Item
-from mulligan.evaluation.bench_sampling import Sample
+from mulligan.evaluation.bench.items import Item
+from mulligan.evaluation.bench.sampling import Sample
 from mulligan.methods.perturb.retracing import Retracer
 from mulligan.methods.perturb.reward import jaccard
 from mulligan.methods.perturb.turns import Turn, canonical, counted, move

@@ -1,0 +1,1 @@
+"""The repair benchmark: building its items, sampling answers, and scoring them."""

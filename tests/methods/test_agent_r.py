@@ -5,9 +5,9 @@ import pytest
 import mulligan
 from mulligan import Observation, ToolError, call, tool
 from mulligan.core.errors import ContextFullError
+from mulligan.core.tree import NOT_RUN
 from mulligan.methods.agent_r.critique import INSTRUCTIONS
 from mulligan.methods.agent_r.revision import GO_ON
-from mulligan.methods.resft import NOT_RUN
 from tests.rollout.test_loop import Corridor
 from tests.support.bank import Bank, ReplayedBank
 from tests.support.scripted import Scripted, careful_teller, contents, in_turn, stored

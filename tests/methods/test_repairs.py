@@ -4,7 +4,7 @@ import pytest
 
 import mulligan
 from mulligan import Skill, call
-from mulligan.methods.resft import NOT_RUN
+from mulligan.core.tree import NOT_RUN
 from tests.rollout.test_loop import Corridor
 from tests.support.bank import Bank, ReplayedBank
 from tests.support.scripted import Scripted, careless_teller, contents, in_turn, stored

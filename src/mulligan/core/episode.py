@@ -21,9 +21,10 @@ StopReason = Literal[
     "context_full",
     "model_error",
     "environment_error",
+    "agent_error",  # a user's own loop crashed, hung, or did what cannot be recorded
     "replay_differs",
     "log_ends",  # an imported log stops after a result or the user's words, and does not say why
-    "aborted",  # the harness that wrote an imported log gave up on the agent
+    "aborted",  # a user's own loop, or the harness that wrote an imported log, gave up on the agent
 ]
 FINISHED: tuple[StopReason, ...] = ("answered", "ended", "log_ends")
 Scope = Literal["replayed", "executed", "recorded"]
@@ -76,6 +77,8 @@ class Episode(Origin):
     """The name and version of the environment, which holds the verifier."""
     state: str = ""
     """A digest of the final state."""
+    agent: str = ""
+    """The name and version of the user's own loop, if one ran."""
     model: str = ""
     sampling: Sampling | None = None
     max_turns: int | None = None

@@ -29,6 +29,12 @@ def call_id(message_index: int, position: int) -> str:
     return f"c{message_index:05}{position:03}"
 
 
+def numbered(message: "Message", index: int) -> "Message":
+    """With the ids that its calls have at `index` in a path."""
+    calls = tuple(call.model_copy(update={"id": call_id(index, n)}) for n, call in enumerate(message.tool_calls))
+    return message.model_copy(update={"tool_calls": calls})
+
+
 class ToolSpec(Record):
     name: str
     description: str

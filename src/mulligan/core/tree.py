@@ -9,8 +9,9 @@ from mulligan.core.faults import FaultKind, fault_in
 from mulligan.core.messages import Effect, Message, ToolCall, ToolSpec, guess_effect
 from mulligan.core.record import Record
 
-Author = Literal["policy", "script", "environment", "user", "log"]
-"""A "log" wrote the system prompt and any greeting of an imported episode. Replay feeds those back."""
+Author = Literal["policy", "script", "environment", "user", "log", "loop"]
+"""A "log" wrote the system prompt and any greeting of an imported episode, or the system prompt of a user's own loop.
+Replay feeds those back. A "loop" is the user's own, when it calls a tool without the model."""
 Kind = Literal[
     "prompt",  # the system prompt with the tools, or the task
     "action",  # an assistant turn that was executed
@@ -27,6 +28,25 @@ Failure = Literal[
 ]
 
 
+class SideCall(Record):
+    """A request to the model that was no turn of the agent. It is kept so that a branch gets the same reply."""
+
+    request: str
+    """A digest."""
+    reply: Message
+
+
+class View(Record):
+    """The context that a user's own loop gave a turn, as a change from the last one. `core.contexts` reads it."""
+
+    parts: tuple[Message | tuple[int, int], ...]
+    """New messages, and slices of those that are known already."""
+    tools: tuple[ToolSpec, ...] | None = None
+    """None if they are the same."""
+    side_calls: tuple[SideCall, ...] = ()
+    """Those made since the last turn."""
+
+
 class Event(Record):
     kind: Kind
     author: Author
@@ -35,9 +55,11 @@ class Event(Record):
     """Set on the root."""
     error: Failure | None = None
     fault: FaultKind | None = None
+    view: View | None = None
 
 
 Path = tuple[Event, ...]
+NOT_RUN = "Not run: the user stopped this call."
 _SHARED_DEPTH = 3  # a system prompt, a greeting and a task can be the same in many episodes
 
 
@@ -48,6 +70,13 @@ def note(text: str) -> Event:
 
 def reply(text: str) -> Event:
     return Event(kind="reply", author="user", message=Message(role="user", content=text))
+
+
+def interrupted(turn: Event, why: str = NOT_RUN) -> Path:
+    """The turn as one that never ran. Chat formats need an answer to each of its calls."""
+    stubs = (Message(role="tool", content=why, tool_call_id=call.id) for call in turn.message.tool_calls)
+    notes = (Event(kind="note", author="script", message=stub) for stub in stubs)
+    return turn.model_copy(update={"kind": "interrupted"}), *notes
 
 
 def node_ids(path: Path) -> list[str]:
@@ -69,7 +98,7 @@ def messages_of(path: Path) -> tuple[Message, ...]:
 
 
 def agent_view(path: Path) -> tuple[tuple[int, Message], ...]:
-    """The messages that the agent saw, each with its index in the path.
+    """The messages that our own loop shows the model, each with its index in the path.
 
     A log without a system prompt still has a root, to hold the tools. That empty message was never shown.
     """

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from mulligan.core.contexts import context_at
+from mulligan.core.messages import Message
 from mulligan.core.record import as_text
 from mulligan.core.tree import Event, Path
 from mulligan.core.values import names_in
@@ -29,8 +31,7 @@ def find_leak(path: Path, written: list[int], guidance: str, hidden: str) -> Lea
     """Check the messages at `written`, each against what was visible before it."""
     names = {name.casefold() for name in names_in(guidance)}
     for index in written:
-        before = tuple(event for event in path[:index] if event.kind != "aside")
-        if leak := _check(path[index], before, guidance.casefold(), names, hidden.casefold()):
+        if leak := _check(path[index], _visible_at(path, index), guidance.casefold(), names, hidden.casefold()):
             return Leak(leak.reason, f"message {index} {leak.detail}")
     return None
 
@@ -41,8 +42,22 @@ def find_unseen_argument(path: Path, index: int, hidden: str) -> Leak | None:
     def without(event: Event, **blanks: object) -> Event:
         return event.model_copy(update={"message": event.message.model_copy(update=blanks)})
 
-    seen = (without(event, content="") if event.error else without(event, tool_calls=()) for event in path[:index])
-    return find_leak((*seen, without(path[index], content="")), [index], "", hidden)
+    seen = tuple(without(e, content="") if e.error else without(e, tool_calls=()) for e in _visible_at(path, index))
+    leak = _check(without(path[index], content=""), seen, "", set(), hidden.casefold())
+    return leak and Leak(leak.reason, f"message {index} {leak.detail}")
+
+
+def _visible_at(path: Path, index: int) -> Path:
+    """What a user's own loop has trimmed away is not visible, and what it has added is."""
+    if path[index].view is None:
+        return tuple(event for event in path[:index] if event.kind != "aside")
+    context = context_at(path, index)
+    results = {event.message.tool_call_id: event for event in path[:index] if event.message.role == "tool"}
+    seen = [Event(kind="prompt", author="loop", message=Message(role="system"), tools=context.tools)]
+    for message in context.messages:
+        unlogged = Event(kind="note", author="user" if message.role == "user" else "loop", message=message)
+        seen.append(results.get(message.tool_call_id, unlogged).model_copy(update={"message": message}))
+    return tuple(seen)
 
 
 def _check(event: Event, before: Path, guidance: str, names: set[str], hidden: str) -> Leak | None:

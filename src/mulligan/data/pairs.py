@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from mulligan.core.contexts import context_at
 from mulligan.core.episode import FINISHED, Episode
 from mulligan.core.skills import BLAMELESS
 from mulligan.core.tree import node_ids
@@ -62,8 +63,8 @@ def select_pairs(
 
 def turns_from(episode: Episode, start: int) -> tuple[int, ...]:
     """The indices of the assistant's turns, mistakes included. From a pair's branch, they are the ones compared."""
-    path = episode.path
-    return tuple(i for i in range(start, len(path)) if path[i].message.role == "assistant" and path[i].kind != "aside")
+    events = enumerate(episode.path[start:], start)
+    return tuple(i for i, e in events if e.message.role == "assistant" and e.kind != "aside" and e.author != "loop")
 
 
 def _can_lose(store: Store, failure: Episode) -> bool:
@@ -97,7 +98,7 @@ def _pair_up(examples: Sequence[Episode], failures: Sequence[Episode], allow_gui
 
 def _match(chosen: Episode, rejected: Episode, branch: int, allow_guided: bool) -> Pair | Unfairness:
     sides = (chosen, rejected)
-    if (chosen.environment, chosen.faults) != (rejected.environment, rejected.faults):
+    if (chosen.environment, chosen.agent, chosen.faults) != (rejected.environment, rejected.agent, rejected.faults):
         return "different_state"
     if any(event.kind == "note" for side in sides for event in side.path[branch:]):
         return "different_feedback"
@@ -106,6 +107,8 @@ def _match(chosen: Episode, rejected: Episode, branch: int, allow_guided: bool) 
     if not all(branch in turns_from(side, branch) for side in sides):
         return "different_context"
     if chosen.path[branch].message == rejected.path[branch].message:
+        return "different_context"
+    if context_at(chosen.path, branch) != context_at(rejected.path, branch):
         return "different_context"
     if not _fits_budget(chosen, rejected):
         return "different_budget"

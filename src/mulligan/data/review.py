@@ -72,7 +72,9 @@ def _leak(episode: Episode, hidden: str) -> Leak | None:
     if not (episode.parent or episode.guidance):
         return None
     notes = [index for index, event in enumerate(path) if (event.kind, event.author) == ("note", "user")]
-    return find_leak(path, [*notes, *written], episode.guidance, hidden)
+    # A turn that the user's own loop set aside gets no loss, but it can stay in the context.
+    set_aside = [index for index in range(episode.branch, len(path)) if path[index].kind == "interrupted"]
+    return find_leak(path, [*notes, *written, *set_aside], episode.guidance, hidden)
 
 
 def _rightly_refused(episode: Episode) -> set[int]:
@@ -91,7 +93,7 @@ def _continuation(episode: Episode) -> list[int]:
     """What the assistant said after the branch point, a revision signal included."""
     turns = enumerate(episode.path[episode.branch :], episode.branch)
     unsaid = ("interrupted", "prompt")  # a greeting in an imported opening is the harness's
-    return [index for index, event in turns if event.message.role == "assistant" and event.kind not in unsaid]
+    return [i for i, e in turns if e.message.role == "assistant" and e.kind not in unsaid and e.author != "loop"]
 
 
 def _scope(episode: Episode) -> Scope:

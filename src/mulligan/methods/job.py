@@ -40,7 +40,8 @@ class Job:
         """`key` tells apart the episodes of one method and task. Models that are compared get the same seeds."""
         place = (self.round, method, task.fingerprint, *key)
         seed = derive_seed(self.seed, *place)
-        id = digest(self.id, fields.get("parent"), *place)
+        loop = [self.runner.loop.identity] if self.runner.loop else []  # a job without a model depends on it too
+        id = digest(self.id, fields.get("parent"), *place, *loop)
         return Origin(id=id, job=self.id, method=method, task=task, split=split, round=self.round, seed=seed, **fields)
 
     def stored(self, origin: Origin) -> Episode | None:
@@ -60,6 +61,10 @@ class Job:
             decision = _held_to(branch.least_score, episode, decision)
         self.record(episode, decision)
         return episode
+
+    def lacks_loop_of(self, source: Episode) -> bool:
+        """Our loop must not go on from an episode that the user's own made."""
+        return bool(source.agent) and self.runner.loop is None
 
     def record(self, episode: Episode, decision: Review | None) -> None:
         self.store.add(episode, decision)

@@ -84,6 +84,9 @@ class Repairer:
 
     async def _try(self, origin: Origin, failure: Episode, earlier: tuple[Episode, ...]) -> None:
         job, diagnosis = self.job, self.job.store.findings.diagnosis(failure.id)
+        if job.lacks_loop_of(failure):
+            job.store.reject(origin, Review(rejection="needs_its_agent"))
+            return
         if diagnosis and diagnosis.cause in BLAMELESS:
             if diagnosis.source != "critic":
                 job.store.reject(origin, Review(rejection=diagnosis.cause, detail=diagnosis.evidence))

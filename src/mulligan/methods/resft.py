@@ -4,15 +4,12 @@ from dataclasses import replace
 from typing import get_args
 
 from mulligan.core.episode import Episode
-from mulligan.core.messages import Message
 from mulligan.core.record import derive_seed
 from mulligan.core.skills import Style
-from mulligan.core.tree import Event, Path, executed_calls, note, turn_end
+from mulligan.core.tree import Path, executed_calls, interrupted, note, turn_end
 from mulligan.methods.attempt import Attempt, Method
 from mulligan.methods.corrections import phrase_correction, write_correction
 from mulligan.rollout.branching import Branch
-
-NOT_RUN = "Not run: the user stopped this call."
 
 
 async def sr(attempt: Attempt) -> Branch | str:
@@ -30,7 +27,7 @@ async def forward(attempt: Attempt) -> Branch | str:
 
 async def ur(attempt: Attempt) -> Branch | str:
     path, diagnosis, skill = attempt.failure.path, attempt.diagnosis, attempt.skill
-    turns = [index for index, event in enumerate(path) if event.message.role == "assistant"]
+    turns = [index for index, event in enumerate(path) if event.message.role == "assistant" and event.author != "loop"]
     if not turns:
         return "no_turn_to_correct"
     history, interruption = _stop_at(path, diagnosis.message_index if diagnosis else turns[-1])
@@ -76,10 +73,3 @@ def _stop_at(path: Path, index: int) -> tuple[Path, Path]:
     if not (wrote or moved_a_game):
         return path[:end], ()
     return path[:index], interrupted(turn)
-
-
-def interrupted(turn: Event) -> Path:
-    """The turn as one that never ran. Chat formats need an answer to each of its calls."""
-    stubs = (Message(role="tool", content=NOT_RUN, tool_call_id=call.id) for call in turn.message.tool_calls)
-    notes = (Event(kind="note", author="script", message=stub) for stub in stubs)
-    return turn.model_copy(update={"kind": "interrupted"}), *notes

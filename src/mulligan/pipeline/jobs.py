@@ -16,16 +16,19 @@ from mulligan.pipeline.options import AgentOptions, EnvOptions
 from mulligan.pipeline.roles import Role, helper
 from mulligan.rollout.branching import Runner
 from mulligan.rollout.loop import Agent
+from mulligan.rollout.own_agent.loading import OwnLoop
 from mulligan.store import Store
 
 DEFAULT_CONCURRENCY = 16
 ENGINE_CONCURRENCY = 128
+BUILT_IN_LOOP = "builtin"
 
 
 def load_runner(options: EnvOptions) -> Runner:
     if options.env is None:
         raise MulliganError(f"no environment was named; pass --env with {', '.join(BUILT_IN)} or file.py:Class")
-    return Runner(EnvironmentFactory(options.env, allow_external=options.allow_external))
+    factory = EnvironmentFactory(options.env, allow_external=options.allow_external)
+    return Runner(factory, _load_loop(options) if isinstance(options, AgentOptions) else None)
 
 
 def concurrency_for(role: Role, options: EnvOptions) -> int:
@@ -43,8 +46,10 @@ def job_identity(
     **settings: Any,
 ) -> dict[str, Any]:
     """`settings` are the stage's own that affect its results. Limits, concurrency and addresses do not."""
+    loop = runner.loop or _load_loop(options)
     return {
         "environment": runner.factory.identity,
+        **({"agent": loop.identity} if loop else {}),
         "model": role.identity,
         "user_model": user.identity if user else None,
         **_sampling(options, temperature).model_dump(),
@@ -68,6 +73,11 @@ async def open_job(
     **settings: Any,
 ) -> AsyncIterator[Job]:
     """The job's models are held to the limits in `options`, and their calls are counted under `stage`."""
+    runner.loop = runner.loop or _load_loop(options)
+    if options.agent is None:
+        _refuse_to_change_loop(run)
+    if runner.loop and settings.get("distill"):
+        raise MulliganError("distillation cannot place a skill in the context of --agent; set distill to 0")
     user = helper(options, run, "user", options.user_model)
     identity = job_identity(runner, role, user, options, temperature=temperature, round=round, **settings)
     if stage == "repair":
@@ -83,12 +93,30 @@ async def open_job(
             id=account.work,
             store=store,
             runner=runner,
-            agent=Agent(policy, role.name, sampling, options.max_turns, person),
+            agent=Agent(policy, role.name, sampling, options.max_turns, person, side_model=policy),
             seed=options.seed,
             round=round,
             concurrency=concurrency_for(role, options),
         )
         account.settle()
+
+
+def _load_loop(options: AgentOptions) -> OwnLoop | None:
+    return None if options.agent in (None, BUILT_IN_LOOP) else OwnLoop(options.agent, options.timeout)
+
+
+def _refuse_to_change_loop(run: Path) -> None:
+    """Code that a run names is never imported, and our loop would quietly measure another agent."""
+    if not Store.exists(run):
+        return
+    with Store.open(run) as store:
+        made = store.episode_ids(method="collect") or store.episode_ids(split="train")
+        latest = store.episode(made[-1]) if made else None
+    if latest and latest.agent:
+        raise MulliganError(
+            f"{run} was made with your own agent, {latest.agent.partition('@')[0]}; "
+            f"pass --agent again, or --agent {BUILT_IN_LOOP} for Mulligan's loop"
+        )
 
 
 def _sampling(options: AgentOptions, temperature: float) -> Sampling:

@@ -45,6 +45,8 @@ Stage = TypeVar("Stage", bound="AgentOptions")
 
 
 class AgentOptions(Limits, EnvOptions):
+    agent: Named = None
+    """Your own loop, as file.py:function, to run in place of Mulligan's, which is named builtin."""
     model: Named = None
     """A served model's name with --base-url, else a Hugging Face name or folder. Defaults to the run's model."""
     base_url: str | None = None
@@ -58,7 +60,7 @@ class AgentOptions(Limits, EnvOptions):
     max_requests: Count | None = None
     """Requests at once to any one endpoint, whichever roles share it."""
     timeout: Positive | None = None
-    """Seconds to wait for a reply before trying again. The default is 600."""
+    """Seconds to wait for a reply before trying again, and for --agent to do something. The default is 600."""
     user_model: Named = None
     """The model that plays a simulated user, and writes corrections. Any role's model is a name at --base-url, or
     JSON with name and any of base_url, api_key_env, local, extra, price, max_requests and timeout."""

@@ -2,19 +2,19 @@
 
 from collections.abc import Collection
 
+from mulligan.core.contexts import conversations
 from mulligan.core.episode import Episode
 from mulligan.core.tokens import Row, TokenExample
-from mulligan.core.tree import Path, agent_view
+from mulligan.core.tree import Path
 from mulligan.data.pairs import Pair, turns_from
 from mulligan.models.rendering import Renderer, RenderError
 
 
 def path_tokens(renderer: Renderer, path: Path, trained: Collection[int]) -> TokenExample | str:
     """`trained` holds indices into the path."""
-    view = agent_view(path)
-    positions = [position for position, (index, _) in enumerate(view) if index in trained]
+    chats = conversations(path, trained)
     try:
-        rows = renderer.rows([message for _, message in view], path[0].tools, positions)
+        rows = tuple(row for chat, places in chats for row in renderer.rows(chat.messages, chat.tools, places))
     except RenderError:
         return "template_cannot_hold_it"
     too_long = renderer.context_length and any(len(row.ids) > renderer.context_length for row in rows)

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from mulligan.core.environment import Step
@@ -18,6 +19,10 @@ from mulligan.core.tree import Path
 from mulligan.envs.faults import draw_schedule, generic_faults
 from mulligan.envs.loading import EnvironmentFactory
 from mulligan.rollout.loop import Agent, Conversation
+from mulligan.rollout.own_agent.asks import AgentError
+from mulligan.rollout.own_agent.driving import Driver
+from mulligan.rollout.own_agent.following import Follower
+from mulligan.rollout.own_agent.loading import OwnLoop
 from mulligan.rollout.session import Session, Snapshot, environment_code, open_session
 
 _SNAPSHOTS_KEPT = 256
@@ -66,10 +71,11 @@ class Briefing:
 
 
 class Runner:
-    """Runs branches in one environment."""
+    """Runs branches in one environment, with our loop or the user's own."""
 
-    def __init__(self, factory: EnvironmentFactory) -> None:
+    def __init__(self, factory: EnvironmentFactory, loop: OwnLoop | None = None) -> None:
         self.factory = factory
+        self.loop = loop
         self._snapshots: OrderedDict[str, Snapshot] = OrderedDict()
 
     async def run(self, branch: Branch, agent: Agent | None) -> Episode:
@@ -82,10 +88,10 @@ class Runner:
                 await conversation.follow(branch.context)
                 branch_point = len(session.path)
                 await conversation.follow(branch.script)
+                stop: StopReason | None = "ended" if session.ended else "answered"
                 if agent:
-                    stop = await self._go_on(conversation, branch, agent)
-                else:
-                    stop = "ended" if session.ended else "answered"
+                    stop = await conversation.retrace(branch.splice, agent)
+                stop = await self._go_on(conversation, branch, branch_point, agent, stop)
                 state = digest(await session.state())
                 verdict = await session.judge(stop)
         except (ModelError, EnvError) as error:
@@ -96,18 +102,40 @@ class Runner:
         costs = {"usage": branch.spent + conversation.usage, "user_usage": conversation.user_usage}
         return self.episode(origin, agent, verdict, **played, **costs)
 
-    async def _go_on(self, conversation: Conversation, branch: Branch, agent: Agent) -> StopReason:
-        async def keep_state() -> None:
-            if branch.snapshots is not None and (snapshot := await conversation.session.snapshot()):
-                branch.snapshots[_key(branch.origin.task, branch.origin.faults, snapshot.path)] = snapshot
+    async def _go_on(
+        self, conversation: Conversation, branch: Branch, point: int, agent: Agent | None, stop: StopReason | None
+    ) -> StopReason:
+        """`stop` is why the episode is over, if it is. The user's own loop must still give each turn its context."""
+        origin, session = branch.origin, conversation.session
+        if self.loop:
+            # A frozen history has no parent, and is put to every version of an agent.
+            follower = Follower(session, point, strict=bool(origin.parent), owns_root=not branch.history)
+            restored = partial(self.restored, origin.task, origin.faults)
+            async with self.loop.started(origin.task, session.root, agent.name if agent else "none") as line:
+                return await Driver(conversation, follower, agent, branch.guidance, restored).run(line, stop)
 
-        stop = await conversation.retrace(branch.splice, agent)
-        return stop or await conversation.run(agent, branch.guidance, keep_state)
+        async def keep_state() -> None:
+            if branch.snapshots is not None and (snapshot := await session.snapshot()):
+                branch.snapshots[_key(origin.task, origin.faults, snapshot.path)] = snapshot
+
+        if stop:
+            return stop
+        assert agent is not None
+        return await conversation.run(agent, branch.guidance, keep_state)
+
+    async def with_contexts(self, scripted: Episode, agent: Agent | None) -> Episode:
+        """The episode, with the context that the user's own loop gives each turn after the branch point."""
+        if self.loop is None:
+            return scripted
+        async with self.restored(scripted.task, scripted.faults, scripted.path) as session:
+            conversation, branch = Conversation(session, scripted.task, scripted.seed), Branch(scripted, scripted.path)
+            await self._go_on(conversation, branch, scripted.branch, agent, scripted.verdict.stop_reason)
+        return scripted.model_copy(update={"path": session.path, "usage": scripted.usage + conversation.usage})
 
     def episode(self, origin: Origin, agent: Agent | None, verdict: Verdict, **played: Any) -> Episode:
-        policy: dict[str, Any] = {}
+        policy: dict[str, Any] = {"agent": self.loop.identity} if self.loop else {}
         if agent:
-            policy = {"model": agent.name, "sampling": agent.sampling, "max_turns": agent.max_turns}
+            policy |= {"model": agent.name, "sampling": agent.sampling, "max_turns": agent.max_turns}
         return Episode(**dict(origin), verdict=verdict, environment=self.factory.identity, **policy, **played)
 
     @asynccontextmanager
@@ -175,4 +203,5 @@ def _key(task: Task, faults: Schedule, history: Path) -> str:
 def unscored(error: ModelError | EnvError) -> Verdict:
     reason: StopReason = "model_error" if isinstance(error, ModelError) else "environment_error"
     reason = "replay_differs" if isinstance(error, ReplayError) else reason
+    reason = "agent_error" if isinstance(error, AgentError) else reason
     return Verdict(outcome="unscored", stop_reason=reason, error=storable(str(error)))

@@ -27,6 +27,8 @@ class Agent:
     max_turns: int = 30
     """Counted from the branch point."""
     user: Model | None = None
+    side_model: Model | None = None
+    """Answers the requests of a user's own loop that are not turns, if `model` is not to."""
 
 
 class Conversation:
@@ -37,7 +39,7 @@ class Conversation:
         self.usage = Usage()
         self.user_usage = Usage()
         self._task = task
-        self._seed = seed
+        self.seed = seed
 
     async def follow(self, script: Iterable[Step]) -> None:
         """Play scripted steps. A scripted user answers the agent's words, as it would a policy's."""
@@ -48,11 +50,11 @@ class Conversation:
 
     async def retrace(self, splice: Path, agent: Agent) -> StopReason | None:
         """Execute another path's turns for as long as the same things come back. None if the episode goes on."""
-        starts = [index for index, event in enumerate(splice) if event.kind == "action"]
+        starts = [index for index, event in enumerate(splice) if event.kind == "action" and event.author != "loop"]
         for start, end in pairwise([*starts, len(splice)]):
             turn = len(self.session.path)
             await self.session.act(splice[start].message, "script")
-            if stop := await self._stop_or_hand_back(agent):
+            if stop := await self.stop_or_hand_back(agent):
                 return stop
             if await self._observed(self.session.path[turn + 1 :]) != await self._observed(splice[start + 1 : end]):
                 break
@@ -62,11 +64,11 @@ class Conversation:
         self, agent: Agent, guidance: str, between_turns: Callable[[], Awaitable[None]] | None = None
     ) -> StopReason:
         session = self.session
-        if stop := await self._stop_or_hand_back(agent):
+        if stop := await self.stop_or_hand_back(agent):
             return stop
         advice = Guidance(text=guidance, position=len(agent_view(session.path))) if guidance else None
         for _ in range(agent.max_turns):
-            seed = derive_seed(self._seed, len(session.path))
+            seed = derive_seed(self.seed, len(session.path))
             history = tuple(message for _, message in agent_view(session.path))
             request = Request(history, session.path[0].tools, agent.sampling, seed, advice)
             try:
@@ -81,7 +83,7 @@ class Conversation:
                 session.show(Event(kind="interrupted", author="policy", message=cut))
                 return "max_tokens"
             await session.act(completion.message, "policy")
-            if stop := await self._stop_or_hand_back(agent):
+            if stop := await self.stop_or_hand_back(agent):
                 return stop
             if between_turns:
                 await between_turns()
@@ -92,10 +94,10 @@ class Conversation:
             normalize = self.session.environment.normalize
             return [await normalize(e.message.content) if e.kind == "result" else e.message.content for e in events]
 
-    async def _stop_or_hand_back(self, agent: Agent) -> StopReason | None:
+    async def stop_or_hand_back(self, agent: Agent | None) -> StopReason | None:
         if self.session.ended:
             return "ended"
-        if self.session.awaits_user and not await self._ask_user(agent.user):
+        if self.session.awaits_user and not await self._ask_user(agent.user if agent else None):
             return "ended" if self.session.ended else "answered"
         return None
 
@@ -103,7 +105,7 @@ class Conversation:
         """Whether the user replies, after any calls of their own."""
         session = self.session
         for _ in range(_MOST_USER_STEPS):
-            seed = derive_seed(self._seed, len(session.path), "user")
+            seed = derive_seed(self.seed, len(session.path), "user")
             turn, usage = await next_user_turn(self._task, session.path, simulator, seed, session.persona)
             self.user_usage += usage
             if turn is None:

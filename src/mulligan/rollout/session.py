@@ -9,10 +9,10 @@ from mulligan.core.environment import Environment, Observation, Persona, Step
 from mulligan.core.episode import FINISHED, StopReason, Verdict
 from mulligan.core.errors import EnvError, MulliganError, ReplayError, describe
 from mulligan.core.faults import Schedule
-from mulligan.core.messages import Message, ToolCall, call_id
+from mulligan.core.messages import Message, ToolCall, numbered
 from mulligan.core.reflection import spoken
 from mulligan.core.tasks import Task
-from mulligan.core.tree import Author, Event, Kind, Path, Transcript, opening_of
+from mulligan.core.tree import Author, Event, Kind, Path, Transcript, View, opening_of
 from mulligan.envs.faults import FaultInjector
 from mulligan.envs.loading import EnvironmentFactory
 from mulligan.rollout.aliases import Aliases
@@ -73,6 +73,8 @@ class Session:
         self.environment = environment
         self.persona = persona
         self.path = path
+        self.root = path[0]
+        """The environment's own, which a log or a user's loop can replace in the path."""
         self.ended = False
         self.aliases = Aliases()
         self._factory = factory
@@ -86,9 +88,9 @@ class Session:
     def show(self, event: Event) -> None:
         self.path += (event,)
 
-    async def act(self, message: Message, author: Author) -> None:
+    async def act(self, message: Message, author: Author, view: View | None = None) -> None:
         """Execute an assistant turn, and log it with its results."""
-        await self._execute(message, "action", author, self._tools.call)
+        await self._execute(Event(kind="action", author=author, message=message, view=view), self._tools.call)
         if not (message.tool_calls or message.malformed):
             with environment_code():
                 if observation := await self.environment.hear(self._heard(message.content)):
@@ -96,7 +98,7 @@ class Session:
 
     async def act_as_user(self, message: Message) -> None:
         """Execute the user's own calls, which meet no faults, and log them out of the agent's sight."""
-        await self._execute(message, "aside", "user", self.environment.call_as_user)
+        await self._execute(Event(kind="aside", author="user", message=message), self.environment.call_as_user)
 
     async def play(self, step: Step) -> None:
         match step:
@@ -119,7 +121,7 @@ class Session:
         for index, logged in enumerate(log):
             if index == len(self.path):
                 if logged.kind == "action":
-                    await self.act(logged.message, logged.author)
+                    await self.act(logged.message, logged.author, logged.view)
                 elif logged.kind in ("reply", "note", "interrupted", "aside"):
                     await self.play(logged)
             live = self.path[index] if index < len(self.path) else None
@@ -172,15 +174,12 @@ class Session:
         self.path, self._tools.counts, self.ended = snapshot.path, snapshot.call_counts.copy(), snapshot.ended
         self.aliases = Aliases(snapshot.aliases.copy())
 
-    async def _execute(
-        self, message: Message, kind: Kind, author: Author, run: Callable[[ToolCall], Awaitable[Observation]]
-    ) -> None:
-        turn = len(self.path)
-        calls = tuple(c.model_copy(update={"id": call_id(turn, n)}) for n, c in enumerate(message.tool_calls))
-        self.show(Event(kind=kind, author=author, message=message.model_copy(update={"tool_calls": calls})))
-        answer: Kind = "result" if kind == "action" else kind
+    async def _execute(self, turn: Event, run: Callable[[ToolCall], Awaitable[Observation]]) -> None:
+        message = numbered(turn.message, len(self.path))
+        self.show(turn.model_copy(update={"message": message}))
+        answer: Kind = "result" if turn.kind == "action" else turn.kind
         with environment_code():
-            for call in calls:
+            for call in message.tool_calls:
                 live = call.model_copy(update={"arguments": self.aliases.to_live(call.arguments)})
                 self._observe(await run(live), answer, call)
         if message.malformed:

@@ -7,7 +7,12 @@ from mulligan.cli.display.base import Parts, parts
 from mulligan.cli.display.formatting import (
     dialogue,
 )
+from mulligan.core.contexts import Context, known_before, recorded_contexts
+from mulligan.core.messages import Message
+from mulligan.core.tree import Path
 from mulligan.pipeline.commands.show import Reviewed, Shown
+
+_MARGIN = " " * 18
 
 
 @parts.register
@@ -30,4 +35,30 @@ def _episode(shown: Reviewed, start: int) -> Iterator[str]:
     yield f"{episode.id[:8]} {episode.method}, task {episode.task.id}: {verdict}"
     if episode.guidance:
         yield f"  withheld guidance: {episode.guidance}"
-    yield from dialogue(episode.path, start, trained=review.trained if review else ())
+    contexts, path = recorded_contexts(episode.path), episode.path
+    for index, line in enumerate(dialogue(path, start, trained=review.trained if review else ()), start):
+        if index in contexts:
+            yield from _changes(contexts[index], _expected(path[:index], contexts))
+        if path[index].author == "loop":
+            yield f"{_MARGIN}[the agent's loop made this call without the model]"
+        yield line
+
+
+def _expected(before: Path, contexts: dict[int, Context]) -> Context:
+    """The context of the next turn, if the loop only adds to the last one."""
+    known = known_before(before, {index: context for index, context in contexts.items() if index < len(before)})
+    unseen = [event.message for event in before if event.kind == "aside"] + [Message(role="system")]
+    return Context(tuple(message for message in known.messages if message not in unseen), known.tools)
+
+
+def _changes(context: Context, expected: Context) -> Iterator[str]:
+    """How a user's own loop changed what the model saw."""
+    if context.tools != expected.tools:
+        names = ", ".join(tool.name for tool in context.tools) or "no tool"
+        yield f"{_MARGIN}[the model saw the loop's own schemas, of {names}]"
+    if left_out := sum(message not in context.messages for message in expected.messages):
+        yield f"{_MARGIN}[the loop left out or rewrote {left_out} of the messages]"
+    for message in context.messages:
+        if message not in expected.messages:
+            text = " ".join([message.content, *map(str, message.tool_calls)]).replace("\n", f"\n{_MARGIN}")
+            yield f"{_MARGIN}[the model saw, as {message.role}: {text}]"

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from typing import Any
 
+from mulligan.core.contexts import conversations
 from mulligan.core.messages import Message, ToolSpec
-from mulligan.core.tree import Path, agent_view
+from mulligan.core.tree import Path
 from mulligan.data.exports.reasons import Refusal
 
 # Without a tokenizer, these are the shapes that the common chat templates give their control tokens.
@@ -29,10 +30,14 @@ class Chat:
 
     @classmethod
     def of(cls, path: Path, trained: Sequence[int]) -> "Chat":
-        """`trained` are indices into the path."""
-        view = agent_view(path[: max(trained) + 1])
-        positions = tuple(position for position, (index, _) in enumerate(view) if index in trained)
-        return cls(tuple(message for _, message in view), path[0].tools, positions)
+        """For turns that fit in one chat, as a single turn does."""
+        [chat] = cls.all_of(path, trained)
+        return chat
+
+    @classmethod
+    def all_of(cls, path: Path, trained: Sequence[int]) -> list["Chat"]:
+        """`trained` are indices into the path. A new chat starts wherever a user's own loop rewrote the history."""
+        return [cls(whole.messages, whole.tools, places) for whole, places in conversations(path, trained)]
 
     @property
     def tools_json(self) -> str:

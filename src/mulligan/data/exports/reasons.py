@@ -15,6 +15,8 @@ REASONS = {
     "nothing_to_train": "Every turn after its branch point is a mistake.",
     "passes_doing_nothing": "Stopping at its branch point passes as well, so it repaired nothing.",
     "replay_differs": "A fresh environment did not reproduce it.",
+    "needs_its_agent": "The failure came from the user's own loop, and `--agent` was not passed again.",
+    "loop_intervened": "The user's own loop made or skipped calls in the pass, so it cannot be perturbed.",
     "labelled_failed": "A label says that it failed, though the verifier passed it.",
     "vetoed": "A label vetoes it, or the episode that it branched from.",
     "not_replayed": "It was imported, and no environment has reproduced it. `--recorded` lets it in.",
@@ -29,7 +31,7 @@ REASONS = {
     "too_long": "It is longer than the model's window, and is never cut.",
     # It has no fair preference pair.
     "no_failure_to_pair": "The policy has no failure of its own on the same task.",
-    "different_state": "The failures on its task ran in another environment or under other faults.",
+    "different_state": "The failures on its task ran in another environment or loop, or under other faults.",
     "different_feedback": "One side had a correction that the other lacked.",
     "not_the_policys_turns": "Some of the turns to compare were planted, or inherited from another episode.",
     "different_context": "No failure shares its history up to an assistant turn.",

@@ -32,7 +32,8 @@ def example_rows(store: Store, fates: Iterable[tuple[Candidate, str | None]], fo
             continue
         example = load_example(store, candidate)
         try:
-            rows = format.rows(Chat.of(example.episode.path, example.review.trained))
+            chats = Chat.all_of(example.episode.path, example.review.trained)
+            rows = [row for chat in chats for row in format.rows(chat)]
         except Refusal as refusal:
             ledger.reject(candidate, refusal.reason)
         else:

@@ -6,13 +6,12 @@ from dataclasses import replace
 from mulligan.core.episode import Episode
 from mulligan.core.messages import Message
 from mulligan.core.model import Request
-from mulligan.core.tree import Event, Path, agent_view, note
+from mulligan.core.tree import Event, Path, agent_view, interrupted, note
 from mulligan.data.mistakes import find_mistakes
 from mulligan.methods.agent_r.critique import Cut
 from mulligan.methods.agent_r.pairs import Pair
 from mulligan.methods.agent_r.trajectory import Trajectory
 from mulligan.methods.attempt import Attempt
-from mulligan.methods.resft import interrupted
 from mulligan.rollout.branching import Branch, Runner
 from mulligan.rollout.session import Snapshot
 
@@ -38,7 +37,8 @@ async def revise(attempt: Attempt, pair: Pair, cut: Cut, snapshots: dict[str, Sn
     if rest and rest[0].kind == "result" and not turn.tool_calls:
         # A text game would take the signal for part of the move. There, words alone do not end an episode.
         return replace(branch, script=exchange, splice=(first, *rest))
-    if turn.tool_calls and await _is_now_a_mistake(turn, branch, attempt.job.runner):
+    # The context of a user's own loop is known only while that loop runs, so there the good path's turn stands.
+    if turn.tool_calls and not attempt.job.runner.loop and await _is_now_a_mistake(turn, branch, attempt.job.runner):
         # Neither that call nor a signal beside it would be trained, so the policy goes live at once.
         shown, agent = (*history, *context, *exchange), attempt.agent
         seen = tuple(message for _, message in agent_view(shown))

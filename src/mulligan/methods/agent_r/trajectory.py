@@ -21,7 +21,9 @@ class Trajectory:
     @classmethod
     def of(cls, episode: Episode) -> "Trajectory":
         path = episode.path
-        starts = [index for index, event in enumerate(path) if event.message.role == "assistant"]
+        starts = [
+            index for index, event in enumerate(path) if event.message.role == "assistant" and event.author != "loop"
+        ]
         return cls(episode, [*starts, len(path)], tuple(action_of(path[index].message) for index in starts))
 
     def __len__(self) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from mulligan.core.episode import FIRST_ATTEMPTS, Episode, Origin, Review
-from mulligan.core.errors import EnvError, ReplayError
+from mulligan.core.errors import EnvError, ModelError, MulliganError, ReplayError
 from mulligan.core.record import derive_seed
 from mulligan.data.examples import load_example, select
 from mulligan.data.review import PERTURB, review, with_reference
@@ -13,7 +13,6 @@ from mulligan.envs.loading import EnvironmentFactory
 from mulligan.methods.job import Job, for_each
 from mulligan.methods.perturb.mending import Mender
 from mulligan.methods.perturb.perturbations import KINDS, Kind, Perturbation, perturbations
-from mulligan.rollout.branching import Runner
 from mulligan.store import Store
 
 log = logging.getLogger(__name__)
@@ -51,7 +50,7 @@ async def decide(
         return Review()
     if (decision := store.review(origin.id)) and decision.rejection != "unscored":
         return decision
-    episode, decision = await _try(job.runner, origin, source, perturbation)
+    episode, decision = await _try(job, origin, source, perturbation)
     if not (decision.rejection or store.outcome(source.id)):
         store.add(source, source_review)
     if episode and not (is_held_out and decision.rejection):
@@ -61,15 +60,19 @@ async def decide(
     return decision
 
 
-async def _try(
-    runner: Runner, origin: Origin, source: Episode, perturbation: Perturbation
-) -> tuple[Episode | None, Review]:
+async def _try(job: Job, origin: Origin, source: Episode, perturbation: Perturbation) -> tuple[Episode | None, Review]:
+    runner = job.runner
+    if job.lacks_loop_of(source):
+        raise MulliganError(f"the passes were made by the agent {source.agent}; pass --agent again")
+    if source.agent and any(event.author == "loop" or event.kind == "interrupted" for event in source.path):
+        return None, Review(rejection="loop_intervened")
     try:
         mended = await Mender(runner, origin, source, perturbation).mend()
         if isinstance(mended, Review):
             return None, mended
+        mended = await runner.with_contexts(mended, job.agent)
         briefing = await runner.brief(origin.task)
-    except EnvError as error:
+    except (EnvError, ModelError) as error:
         return None, Review(
             rejection="replay_differs" if isinstance(error, ReplayError) else "unscored", detail=str(error)
         )

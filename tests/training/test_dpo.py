@@ -55,7 +55,7 @@ def flat_dpo_loss(model, pairs, reference, beta):
 def assert_step_matches(folder, pairs, reference, expected_loss, plain, **settings):
     settings = TrainSettings(precision="fp32", beta=0.3, **settings)
     learner = Learner(folder, settings, total_steps=1)
-    step = dpo.dpo_backward(learner.model, pairs, reference, settings)
+    step = dpo.dpo_backward(learner, pairs, reference, settings.beta)
     expected_loss.backward()
     assert step.loss == pytest.approx(expected_loss.item(), rel=1e-5)
     gradients = {name: master.grad for name, master in learner.optimizer.masters.items()}

@@ -1,15 +1,21 @@
 """A packed step gives the loss and the gradients of its rows under plain transformers."""
 
+from unittest import mock
+
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, Qwen3Config
 
 from mulligan.core.tokens import Row
 from mulligan.core.train_settings import TrainSettings
 from mulligan.training import attention, logprobs
 from mulligan.training.architectures import PACKABLE_MODEL_TYPES
-from mulligan.training.learner import Learner
-from mulligan.training.logprobs import label_logprobs, pack_for
+from mulligan.training.learner import Learner, room_on
+from mulligan.training.logprobs import label_logprobs
+from mulligan.training.memory import Room, layer_bytes
 from mulligan.training.packing import pack
+from mulligan.training.passes import pack_for
 from mulligan.training.sft import sft_backward
 from tests.training.flat import flat_loss, load_plain, random_rows, row_logprobs
 
@@ -108,6 +114,53 @@ def test_several_labels_at_one_position(tiny_model, model_type):
 def test_fused_attention(tiny_model, model_type, monkeypatch):
     monkeypatch.setattr(attention, "MAX_UNFUSED_PATH", 0)
     assert_matches_flat(tiny_model(model_type, **PACKED[model_type]), random_rows(2, count=12))
+
+
+@pytest.mark.parametrize("unfused", [0, 2048])
+def test_long_branches_attend_in_spans(tiny_model, monkeypatch, unfused):
+    monkeypatch.setattr(attention, "MAX_UNFUSED_PATH", unfused)
+    monkeypatch.setattr(attention, "QUERIES_PER_SPAN", 2)
+    assert_matches_flat(tiny_model("qwen3", **PACKED["qwen3"]), random_rows(2, count=12))
+
+
+def test_a_step_that_would_not_fit_is_split_and_checkpointed(tiny_model):
+    learner, rows = learner_for(tiny_model()), random_rows(0)
+    learner.room = Room(plain=4096, checkpointed=9000)
+    assert (learner.make_room([rows]), learner.checkpointing) == (4096, False)
+    assert learner.make_room([[Row((1,) * 5000, ())]]) == 9000
+    calls = []
+    learner.model.model.layers[0].self_attn.register_forward_pre_hook(lambda *_: calls.append(1))
+    sft_backward(learner.model, pack(rows))
+    assert len(calls) == 2
+
+
+def test_qwen3_8b_with_lora_has_room_for_32768_tokens_on_80_gb():
+    shape = {"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 36, "num_key_value_heads": 8}
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(Qwen3Config(**shape), dtype=torch.bfloat16)
+        get_peft_model(model, LoraConfig(r=64, target_modules="all-linear"), autocast_adapter_dtype=False)
+    tokens, checkpointing = room_on(model, torch.bfloat16, 80 * 10**9).plan(32768, None)
+    assert tokens > 32768
+    assert checkpointing
+
+
+def test_the_estimate_of_a_layers_memory_is_close(tiny_model):
+    def kept_bytes(layers, tokens):
+        shape = {"hidden_size": 128, "intermediate_size": 384, "head_dim": 32, "num_key_value_heads": 1}
+        model = learner_for(tiny_model("qwen3", num_hidden_layers=layers, **shape), precision="bf16").model
+        kept = {}
+
+        def keep(tensor):
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            label_logprobs(model, pack([Row((1,) * (tokens + 1), (0.0,) * tokens + (1.0,))])[0])
+        return sum(kept.values()), model.config
+
+    with mock.patch.object(attention, "MAX_UNFUSED_PATH", 0):
+        (a, config), (b, _), (c, _), (d, _) = (kept_bytes(layers, tokens) for layers in (2, 1) for tokens in (40, 20))
+    assert 0.8 < (a - b - c + d) / 20 / layer_bytes(config, torch.bfloat16) < 1.1
 
 
 @pytest.mark.parametrize("model_type", sorted(PACKABLE_MODEL_TYPES))

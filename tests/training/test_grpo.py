@@ -82,10 +82,12 @@ def nudge(weights, seed):
 
 def second_update(folder, groups, settings, tokens_per_pass=None, **fitting):
     """The step and gradients of a policy that has left both its reference and the weights that sampled."""
-    learner = Learner(folder, TrainSettings(precision="fp32", **fitting), total_steps=2)
+    learner = Learner(
+        folder, TrainSettings(precision="fp32", tokens_per_pass=tokens_per_pass, **fitting), total_steps=2
+    )
     masters = learner.optimizer.masters
     nudge(masters.values(), seed=1)
-    batch = PolicyBatch(learner, groups, settings, tokens_per_pass)
+    batch = PolicyBatch(learner, groups, settings)
     first = batch.backward()
     assert (first.metrics["ratio"], first.metrics["clip_share"]) == (pytest.approx(1), 0)
     for master in masters.values():
@@ -198,8 +200,8 @@ def test_a_groups_prompt_is_computed_once(tiny_model):
 def test_with_adapters_the_reference_is_the_model_without_them(tiny_model):
     learner = Learner(tiny_model(), TrainSettings(precision="fp32", lora_rank=2), total_steps=1)
     groups = two_turn_groups()
-    assert PolicyBatch(learner, groups, PolicySettings(), None).backward().metrics["kl"] == pytest.approx(0, abs=1e-9)
+    assert PolicyBatch(learner, groups, PolicySettings()).backward().metrics["kl"] == pytest.approx(0, abs=1e-9)
     nudge(learner.optimizer.masters.values(), seed=1)
-    assert PolicyBatch(learner, groups, PolicySettings(), None).backward().metrics["kl"] > 1e-4
+    assert PolicyBatch(learner, groups, PolicySettings()).backward().metrics["kl"] > 1e-4
     trained = {name for name, weight in learner.model.named_parameters() if weight.requires_grad}
     assert trained == learner.optimizer.masters.keys()

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mulligan.core.tokens import Row
-from mulligan.training.batching import plan_batches
-from mulligan.training.packing import pack
+from mulligan.training.batching import Source, plan_batches
+from mulligan.training.packing import pack, plan_shares
 
 weighted_tokens = st.lists(st.tuples(st.integers(0, 1), st.sampled_from([0.0, 0.5, 1.0])), max_size=7)
 any_rows = st.lists(
@@ -64,6 +64,31 @@ def test_a_prompt_longer_than_the_usual_pass_is_still_shared():
 def test_many_long_paths_split_a_pass_that_has_few_tokens():
     rows = [trained(*range(50), token, 0) for token in range(40)]
     assert [len(tree.branches) for tree in pack(rows, tokens_per_pass=100)] == [31, 9]
+
+
+def test_ranks_get_even_shares_that_keep_histories_together():
+    rows = [trained(*[7] * 30, *[index % 4] * 20, index, 0) for index in range(16)]
+    shares = plan_shares([(row,) for row in rows], 4)
+    assert [{index % 4 for index in share} for share in shares] == [{0}, {1}, {2}, {3}]
+    uneven = [(trained(*[index] * length),) for index, length in enumerate([61, 21, 21, 21])]
+    assert plan_shares(uneven, 2) == [[0], [1, 2, 3]]
+    assert plan_shares(uneven[:1], 3) == [[0], [], []]
+
+
+@pytest.mark.parametrize(("prompt", "tasks", "together"), [(300, 8, True), (5, 8, False), (300, 1, False)])
+def test_steps_keep_to_a_tool_set_if_that_saves_much_and_it_has_several_tasks(prompt, tasks, together):
+    places = [(tools, number // 4 % tasks, number) for tools in range(6) for number in range(32)]
+    examples = [(trained(*[tools] * prompt, *[task] * 30, *[number] * 10),) for tools, task, number in places]
+    sources = [Source(f"{tools}/{task}", str(tools)) for tools, task, _ in places]
+    batches = plan_batches(examples, batch_size=16, epochs=1, seed=0, sources=sources)
+    assert sorted(index for batch in batches for index in batch) == list(range(192))
+    if together:
+        sets = [{sources[index].tools for index in batch} for batch in batches]
+        assert [len(tools) for tools in sets] == [1] * 12
+        assert sets != sorted(sets, key=min)
+        assert [len({sources[index].task for index in batch}) for batch in batches] == [4] * 12
+    else:
+        assert batches == plan_batches(examples, batch_size=16, epochs=1, seed=0)
 
 
 @pytest.fixture

@@ -45,10 +45,12 @@ class TrainSettings(Record):
     tokens_per_pass: int | None = Field(default=None, gt=0)
     """A step with more packed tokens is split into several passes, with the same gradients. A row is never split.
 
-    None means 4,096, or twice the longest row if that is more, so that long prompts are still shared.
+    None means 4,096, or twice the longest row if that is more, so that long prompts are still shared. On a GPU it is
+    at most what fits.
     """
     activation_checkpointing: bool = False
-    """Recompute activations in the backward pass: far less memory, about a third more time."""
+    """Recompute activations in the backward pass: far less memory, about a third more time. A GPU does so unasked
+    once a pass would not fit."""
     report_to: tuple[str, ...] = ()
     """Trackers to log each step to, besides the run: tensorboard, wandb, mlflow, or another that Accelerate knows."""
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any, cast
@@ -70,8 +70,18 @@ class ChatTemplate:
 
     def render(self, messages: Sequence[Message], tools: Sequence[ToolSpec], *, generation_prompt: bool = True) -> str:
         """Text for `vocabulary.encode`."""
-        conversation = [self._as_template_input(message) for message in messages]
+        return self._apply(*self._inputs(messages, tools), generation_prompt)
+
+    def prompts(self, messages: Sequence[Message], tools: Sequence[ToolSpec], ends: Iterable[int]) -> Iterator[str]:
+        """What `render` gives for `messages[:end]`, at each end."""
+        conversation, schemas = self._inputs(messages, tools)
+        return (self._apply(conversation[:end], schemas, True) for end in ends)
+
+    def _inputs(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> tuple[list[Any], list[Any]]:
         schemas = [self.vocabulary.escape(tool.to_openai()) for tool in tools]
+        return [self._as_template_input(message) for message in messages], schemas
+
+    def _apply(self, conversation: list[Any], schemas: list[Any], generation_prompt: bool) -> str:
         try:
             text = self._tokenizer.apply_chat_template(
                 conversation,

@@ -56,13 +56,19 @@ class Renderer:
 
     def prompt(self, messages: Sequence[Message], tools: Sequence[ToolSpec]) -> tuple[int, ...]:
         """The ids from which the next assistant turn is sampled."""
+        return next(self._prompts(messages, tools, [len(messages)]))
+
+    def _prompts(
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec], ends: Sequence[int]
+    ) -> Iterator[tuple[int, ...]]:
         if tools and not self._reads_calls:
             raise RenderError(
                 f"{self.tokenizer.name_or_path} writes tool calls in a format that Mulligan cannot read: serve it and "
                 "pass --base-url, and train it from `mulligan export --format openai`."
             )
         with _as_render_error("this conversation"):
-            return tuple(self._template.vocabulary.encode(self._template.render(messages, tools)))
+            for text in self._template.prompts(messages, tools, ends):
+                yield tuple(self._template.vocabulary.encode(text))
 
     def parse(self, sampled_ids: Sequence[int], tools: Sequence[ToolSpec] = ()) -> Message:
         """A finished turn. `tools` gives arguments their types in formats that do not quote strings."""
@@ -77,7 +83,8 @@ class Renderer:
         for index in indices:
             if not 0 <= index < len(messages) or messages[index].role != "assistant":
                 raise ValueError(f"Message {index} is not an assistant turn, so it cannot be trained.")
-        return rows_of((self.prompt(messages[:i], tools), self._faithful_turn(messages[i], tools)) for i in indices)
+        turns = (self._faithful_turn(messages[index], tools) for index in indices)
+        return rows_of(zip(self._prompts(messages, tools, indices), turns, strict=True)) if indices else ()
 
     def _faithful_turn(self, message: Message, tools: Sequence[ToolSpec]) -> tuple[int, ...]:
         """The turn's ids, provided that a model which sampled them would be understood to have said `message`."""

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import chain
 from typing import TYPE_CHECKING, Any, cast
 
 from mulligan.core.record import storable
@@ -11,6 +13,7 @@ if TYPE_CHECKING:
 
 # Unicode reserves these for a program's internal use. Text is encoded in pieces, cut wherever they stand.
 _CUT = "\ufdd0\ufdef"
+_CACHED_STRETCHES = 2048
 
 
 class Vocabulary:
@@ -23,6 +26,10 @@ class Vocabulary:
         }
         self._control = _any_of(self.control.values())
         self._special = _any_of(token.content for token in added.values() if token.special)
+        # Each turn's prompt repeats the one before, so text is encoded in stretches, which are remembered.
+        borders = "|".join(re.escape(token) for token in _borders(tokenizer) if token in template)
+        self._border = re.compile(f"(?={borders})" if borders else "(?!)")
+        self._encode_stretch = lru_cache(_CACHED_STRETCHES)(self._encode_anew)
 
     def escape(self, value: Any) -> Any:
         """A JSON-like value whose strings `encode` reads as plain text, whatever tokens they spell."""
@@ -54,12 +61,25 @@ class Vocabulary:
         return cast(str, text)
 
     def _encode(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=False, verbose=False))
+        return list(chain.from_iterable(map(self._encode_stretch, self._border.split(text))))
+
+    def _encode_anew(self, text: str) -> tuple[int, ...]:
+        return tuple(self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=False, verbose=False))
 
     def _encode_continuation(self, text: str) -> list[int]:
         """SentencePiece puts a space at the start of a text, so let a token that stands alone be the start."""
         anchor = next(iter(self.control.values()), "")
         return self._encode(anchor + text)[len(self._encode(anchor)) :]
+
+
+def _borders(tokenizer: "PreTrainedTokenizerBase") -> list[str]:
+    """The special tokens at which the tokenizer always starts afresh, whatever stands before them."""
+    added = list(tokenizer.added_tokens_decoder.values()) if tokenizer.is_fast else []
+    everything = "\n".join(token.content for token in added)
+    plain = (
+        t for t in added if t.special and not (t.lstrip or t.normalized or t.single_word or t.content[0].isspace())
+    )
+    return [token.content for token in plain if everything.count(token.content) == 1]
 
 
 def _any_of(tokens: Iterable[str]) -> re.Pattern[str]:

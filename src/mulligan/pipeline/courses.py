@@ -20,7 +20,7 @@ from mulligan.pipeline.chat_mix import sample_chats
 from mulligan.pipeline.tokenizing import pair_tokens, path_tokens
 from mulligan.pipeline.train_options import TrainOptions
 from mulligan.store import Candidate, Store
-from mulligan.training import TokenPair, TrainResult, scaled, train_dpo, train_sft
+from mulligan.training import Source, TokenPair, TrainResult, scaled, train_dpo, train_sft
 
 Tokens = TypeVar("Tokens")
 Choice = TypeVar("Choice")
@@ -43,6 +43,7 @@ class _Item(Generic[Tokens]):
     content: str
     """Gives an order that depends on neither timing nor ids, so that a seed gives the same batches."""
     tokens: Tokens
+    tools: str
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,8 @@ class Planner:
         chats, chat_funnel = sample_chats(self.renderer, options, len(examples))
         if chats:
             identity |= {"eta": options.eta, "chat_data": digest([digest(chat) for chat in chats])}
-        train = partial(train_sft, examples=examples, chats=chats)
+        # A step's loss is a weighted mean, so the families' weights would cancel in a step that holds only one.
+        train = partial(train_sft, examples=examples, chats=chats, sources=() if weights else _sources(items))
         return Course(train, funnel, {item.task.fingerprint for item in items}, identity, chat_funnel)
 
     def dpo(self) -> Course:
@@ -92,14 +94,17 @@ class Planner:
         weights, identity = self._weigh(items)
         pairs = [TokenPair(*item.tokens, weight=weights.get(item.task.family, 1.0)) for item in items]
         identity |= {"objective": "dpo", "beta": options.beta}
-        return Course(partial(train_dpo, pairs=pairs), funnel, {item.task.fingerprint for item in items}, identity)
+        train = partial(train_dpo, pairs=pairs, sources=_sources(items))
+        return Course(train, funnel, {item.task.fingerprint for item in items}, identity)
 
     def _example(self, candidate: Candidate | str) -> _Item[TokenExample] | str:
         if isinstance(candidate, str):
             return candidate
         episode = load_example(self.store, candidate).episode
         rows = path_tokens(self.renderer, episode.path, candidate.review.trained)
-        return rows if isinstance(rows, str) else _Item(episode.task, candidate.content or "", rows)
+        if isinstance(rows, str):
+            return rows
+        return _Item(episode.task, candidate.content or "", rows, digest(episode.path[0].tools))
 
     def _pairs(
         self, methods: Collection[str], jobs: Collection[str]
@@ -109,7 +114,8 @@ class Planner:
                 yield pair
             else:
                 sides = pair_tokens(self.renderer, pair)
-                yield sides if isinstance(sides, str) else _Item(pair.chosen.task, digest(sides), sides)
+                tools = digest(pair.chosen.path[0].tools)
+                yield sides if isinstance(sides, str) else _Item(pair.chosen.task, digest(sides), sides, tools)
 
     def _rehearsed(self, choices: Iterable[Choice | str], key: Callable[[Choice], str]) -> list[Choice]:
         if not (self.earlier and self.rehearse):
@@ -129,6 +135,10 @@ class Planner:
         families = retention(pool if pool.keys() >= examples.keys() else attempts, attempts, examples)
         weights = {name: family.weight for name, family in families.items() if family.weight}
         return weights, identity | {"balance": weights}
+
+
+def _sources(items: Sequence[_Item[Any]]) -> list[Source]:
+    return [Source(item.task.fingerprint, item.tools) for item in items]
 
 
 def _sift(fates: Iterable[_Item[Tokens] | str]) -> tuple[list[_Item[Tokens]], Funnel]:

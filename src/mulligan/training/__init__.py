@@ -1,5 +1,6 @@
 """Training on token rows, packed as a trie so that each shared prefix is computed once."""
 
+from mulligan.training.batching import Source
 from mulligan.training.dpo import TokenPair, train_dpo
 from mulligan.training.grpo import PolicyBatch, Rollout
 from mulligan.training.loop import Loop, Outputs, TrainResult
@@ -10,6 +11,7 @@ __all__ = [
     "Outputs",
     "PolicyBatch",
     "Rollout",
+    "Source",
     "TokenPair",
     "TrainResult",
     "scaled",

@@ -33,6 +33,12 @@ def can_pack(config: PreTrainedConfig) -> bool:
     return config.model_type in PACKABLE_MODEL_TYPES and not rescales_positions(config)
 
 
+def head_shape(config: PreTrainedConfig) -> tuple[int, int, int]:
+    """A packable model's query heads, its key heads, and their width."""
+    heads = config.num_attention_heads
+    return heads, config.num_key_value_heads or heads, getattr(config, "head_dim", None) or config.hidden_size // heads
+
+
 def head_logits(model: PreTrainedModel, hidden: Tensor) -> Tensor:
     """What a packable model's own forward pass does with its last hidden states."""
     config = model.config

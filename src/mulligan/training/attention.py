@@ -1,7 +1,7 @@
 """Attention over a packed tree: each token sees its ancestors and itself."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,16 @@ TREE_ATTENTION = "mulligan_tree"
 # On a CPU, two plain products are about three times as fast as the fused kernel in bf16. They keep every attention
 # weight for the backward pass, so longer paths still go to the kernel.
 MAX_UNFUSED_PATH = 2048
+# A mask saves no work, so a long branch attends in spans, each to just the keys that it can see.
+QUERIES_PER_SPAN = 768
+
+
+class Span(NamedTuple):
+    """Some of a branch's tokens, the part of its path that they look at, and what each of them may see there."""
+
+    queries: slice
+    keys: slice
+    mask: Tensor
 
 
 class TreeLayout:
@@ -24,25 +34,28 @@ class TreeLayout:
         self.branch_lengths = [branch.length for branch in branches]
         self.path_lengths = [len(branch.path) for branch in branches]
         self.paths = torch.as_tensor(np.concatenate([branch.path for branch in branches]), device=device)
-        self._masks: dict[int | None, list[Tensor]] = {}
+        self._spans: dict[int | None, list[list[Span]]] = {}
 
-    def masks(self, window: int | None, dtype: torch.dtype) -> list[Tensor]:
-        """For each branch, what its tokens may see of its path."""
-        if window not in self._masks:
+    def spans(self, window: int | None, dtype: torch.dtype) -> list[list[Span]]:
+        """Those of each branch."""
+        if window not in self._spans:
             shapes = zip(self.branch_lengths, self.path_lengths, strict=True)
-            self._masks[window] = [self._mask(queries, keys, window or keys, dtype) for queries, keys in shapes]
-        return self._masks[window]
+            self._spans[window] = [list(self._split(length, path, window or path, dtype)) for length, path in shapes]
+        return self._spans[window]
 
-    def _mask(self, queries: int, keys: int, window: int, dtype: torch.dtype) -> Tensor:
-        ancestors = keys - queries
-        seen = torch.ones(queries, keys, dtype=torch.bool, device=self.paths.device)
-        seen = seen.tril(ancestors).triu(ancestors - window + 1)
-        # Additive, since a boolean mask would be converted, and the copy kept, in every layer.
-        return torch.zeros_like(seen, dtype=dtype).masked_fill_(~seen, -torch.inf)
+    def _split(self, length: int, path: int, window: int, dtype: torch.dtype) -> Iterator[Span]:
+        for start in range(0, length, QUERIES_PER_SPAN):
+            queries, depth = min(QUERIES_PER_SPAN, length - start), path - length + start
+            ancestors = min(depth, window - 1)
+            seen = torch.ones(queries, ancestors + queries, dtype=torch.bool, device=self.paths.device)
+            seen = seen.tril(ancestors).triu(ancestors - window + 1)
+            # Additive, since a boolean mask would be converted, and the copy kept, in every layer.
+            mask = torch.zeros_like(seen, dtype=dtype).masked_fill_(~seen, -torch.inf)
+            yield Span(slice(start, start + queries), slice(depth - ancestors, depth + queries), mask)
 
 
 def tree_attention(
-    module: torch.nn.Module,
+    module: torch.nn.Module | None,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -63,14 +76,19 @@ def tree_attention(
         gathered = states.squeeze(0).index_select(1, tree_layout.paths)
         return gathered.split_with_sizes(tree_layout.path_lengths, dim=1)
 
-    queries = query.squeeze(0).split(tree_layout.branch_lengths, dim=1)
-    masks = tree_layout.masks(sliding_window, query.dtype)
+    by_branch = query.squeeze(0).split(tree_layout.branch_lengths, dim=1), along_paths(key), along_paths(value)
     outputs = []
-    for branch in zip(queries, along_paths(key), along_paths(value), masks, strict=True):
-        path_length = branch[-1].shape[1]
-        attend = _attend_unfused if query.is_cpu and path_length <= MAX_UNFUSED_PATH else _attend_fused
-        outputs.append(attend(*branch, scaling).transpose(0, 1))
+    for queries, keys, values, spans in zip(*by_branch, tree_layout.spans(sliding_window, query.dtype), strict=True):
+        attend = _attend_unfused if query.is_cpu and keys.shape[1] <= MAX_UNFUSED_PATH else _attend_fused
+        for span in spans:
+            states = _part(queries, span.queries), _part(keys, span.keys), _part(values, span.keys)
+            outputs.append(attend(*states, span.mask, scaling).transpose(0, 1))
     return torch.cat(outputs)[None], None
+
+
+def _part(states: Tensor, tokens: slice) -> Tensor:
+    """Even a slice of everything would copy the gradient."""
+    return states if tokens == slice(0, states.shape[1]) else states[:, tokens]
 
 
 def _attend_unfused(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:

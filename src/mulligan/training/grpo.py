@@ -11,8 +11,8 @@ from transformers import PreTrainedModel
 from mulligan.core.policy_settings import PolicySettings
 from mulligan.core.tokens import TokenExample
 from mulligan.training.learner import Learner
-from mulligan.training.logprobs import bundle_logprobs
 from mulligan.training.loop import Metrics, Step
+from mulligan.training.passes import bundle_logprobs
 from mulligan.training.policy_loss import advantages, distillation, divergence, surrogate
 
 
@@ -35,11 +35,11 @@ class PolicyBatch:
         learner: Learner,
         groups: Sequence[Sequence[Rollout]],
         settings: PolicySettings,
-        tokens_per_pass: int | None,
         metrics: Metrics | None = None,
     ) -> None:
-        self._model, self._settings, self._tokens_per_pass = learner.model, settings, tokens_per_pass
+        self._model, self._settings = learner.model, settings
         self._rollouts = [rollout for group in groups for rollout in group]
+        self._tokens_per_pass = learner.make_room([rollout.rows + rollout.with_skill for rollout in self._rollouts])
         self._advantages = [value for group in groups for value in advantages([r.reward for r in group])]
         self._tokens = sum(len(rollout.logprobs) for rollout in self._rollouts)
         self._metrics = dict(metrics or {})

@@ -4,19 +4,19 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
 
 import torch
 
-from mulligan.core.progress import progress
 from mulligan.core.record import Record, derive_seed, digest
 from mulligan.core.tokens import Row, TokenExample
 from mulligan.core.train_settings import TrainSettings
+from mulligan.training import ranks
 from mulligan.training.allocator import keeping_freed_memory
-from mulligan.training.batching import plan_batches
+from mulligan.training.batching import Source, plan_batches
 from mulligan.training.learner import Learner
 from mulligan.training.optimizer import diverged
 from mulligan.training.packing import PackedTree
@@ -46,7 +46,7 @@ class TrainResult(Record):
 
 @dataclass(frozen=True)
 class Step:
-    """A step's loss, and what the model read for it."""
+    """A step's rows, and this rank's part of its loss and of what the model read for it."""
 
     loss: float
     rows: Sequence[Row]
@@ -54,12 +54,16 @@ class Step:
     metrics: Metrics = field(default_factory=dict)
 
 
+def _ignore(result: TrainResult) -> None:
+    """Unlike a lambda, this can be sent to another rank."""
+
+
 @dataclass(frozen=True)
 class Outputs:
     checkpoint: Path
     state_dir: Path
     """Holds what lets a killed run go on."""
-    on_step: Callable[[TrainResult], None] = lambda result: None
+    on_step: Callable[[TrainResult], None] = _ignore
 
 
 class Loop:
@@ -92,11 +96,12 @@ class Loop:
                 if resume.is_due():
                     resume.save(self.result.model_dump_json())
 
-        with keeping_freed_memory(), progress("Training", self._steps, unit="step", done=saved) as bar:
+        with keeping_freed_memory(), ranks.main_progress("Training", self._steps, unit="step", done=saved) as bar:
             try:
                 yield remaining()
             except BaseException:
-                if self._between_steps and self.result.steps > saved:  # otherwise a weight may be half updated
+                # In mid-step a weight may be half updated. Several ranks cannot count on each other after an error.
+                if self._between_steps and self.result.steps > saved and ranks.count() == 1:
                     resume.save(self.result.model_dump_json())
                 raise
         self.learner.save(outputs.checkpoint)
@@ -107,7 +112,8 @@ class Loop:
         for update in range(self._updates):
             number = self.result.steps * self._updates + update + 1
             torch.manual_seed(derive_seed(self._seed, "step", number))  # some routers add noise
-            passes.append(backward())
+            step = backward()
+            passes.append(replace(step, loss=sum(ranks.gathered(step.loss))))
             if not math.isfinite(passes[-1].loss):
                 raise diverged("loss", number)
             self._between_steps = False
@@ -120,11 +126,16 @@ class EpochLoop(Loop):
     """Passes over examples that are known from the start."""
 
     def __init__(
-        self, model_name: str, examples: Sequence[TokenExample], settings: TrainSettings, *identity: object
+        self,
+        model_name: str,
+        examples: Sequence[TokenExample],
+        settings: TrainSettings,
+        sources: Sequence[Source],
+        *identity: object,
     ) -> None:
         check_examples(examples)
         self.batches = plan_batches(
-            examples, batch_size=settings.batch_size, epochs=settings.epochs, seed=settings.seed
+            examples, batch_size=settings.batch_size, epochs=settings.epochs, seed=settings.seed, sources=sources
         )
         super().__init__(model_name, settings, len(self.batches), 1, [digest(e) for e in examples], *identity)
         check_fit(examples, self.model.config)
@@ -140,12 +151,13 @@ class EpochLoop(Loop):
 def _with_step(result: TrainResult, passes: Sequence[Step], seconds: float) -> TrainResult:
     rows = [row for step in passes for row in step.rows]
     metrics = {name: fmean(step.metrics[name] for step in passes) for name in passes[0].metrics}
+    packed_tokens = sum(len(tree.ids) for step in passes for tree in step.trees)
     return TrainResult(
         steps=result.steps + 1,
         losses=(*result.losses, passes[0].loss),
         metrics=(*result.metrics, metrics) if metrics else (),
         trained_tokens=result.trained_tokens + sum(weight > 0 for row in rows for weight in row.weights),
         flat_tokens=result.flat_tokens + sum(len(row.ids) for row in rows),
-        packed_tokens=result.packed_tokens + sum(len(tree.ids) for step in passes for tree in step.trees),
+        packed_tokens=result.packed_tokens + sum(ranks.gathered(packed_tokens)),
         seconds=result.seconds + seconds,
     )

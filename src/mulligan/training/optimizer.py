@@ -1,7 +1,7 @@
 """AdamW on fp32 master weights, for a model that may compute in bf16."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from transformers import get_scheduler
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.train_settings import TrainSettings
+from mulligan.training.sharding import placed_like, whole
 
 
 class MasterOptimizer:
@@ -22,9 +23,12 @@ class MasterOptimizer:
     def __init__(
         self, weights: Mapping[str, Tensor], masters: Mapping[str, Tensor], settings: TrainSettings, total_steps: int
     ) -> None:
-        """`weights` are the model's trained parameters, and `masters` their fp32 values under the same names."""
+        """`weights` are the model's trained parameters, and `masters` their fp32 values under the same names.
+
+        A weight that is spread over ranks is its own master, since `fully_shard` does the casting.
+        """
         self.masters = masters
-        self._weights = weights
+        self._weights = {name: weight for name, weight in weights.items() if weight is not masters[name]}
         self._settings = settings
         matrices = [master for master in masters.values() if master.ndim > 1]
         vectors = [master for master in masters.values() if master.ndim <= 1]
@@ -34,13 +38,13 @@ class MasterOptimizer:
         shape = "constant_with_warmup" if settings.schedule == "constant" else settings.schedule
         warmup_steps = max(1, math.ceil(settings.warmup * total_steps))
         self._schedule = get_scheduler(shape, self._adamw, warmup_steps, total_steps + 1).lr_lambdas[0]
-        for name, weight in weights.items():
+        for name, weight in self._weights.items():
             weight.register_post_accumulate_grad_hook(partial(_move_gradient, masters[name]))
 
-    def step(self, number: int) -> None:
-        """Apply the gradients summed since the last step. The first step is number 1."""
+    def step(self, number: int) -> float:
+        """Apply the gradients summed since the last step, and give their norm. The first step is number 1."""
         gradients = [master.grad for master in self.masters.values() if master.grad is not None]
-        norm = torch.nn.utils.get_total_norm(gradients)
+        norm = whole(torch.nn.utils.get_total_norm(gradients))
         if not norm.isfinite():
             raise diverged("gradient", number)
         torch.nn.utils.clip_grads_with_norm_(self.masters.values(), self._settings.max_grad_norm, norm)
@@ -49,23 +53,22 @@ class MasterOptimizer:
         self._adamw.step()
         self._adamw.zero_grad()
         self._refresh_model()
+        return norm.item()
 
-    def state(self) -> dict[str, Tensor]:
-        """Everything that later steps depend on."""
-        tensors = {}
+    def state(self) -> Iterator[tuple[str, Tensor]]:
+        """Everything that later steps depend on, one whole tensor at a time."""
         for name, master in self.masters.items():
             for kind, tensor in {"master": master, **self._adamw.state.get(master, {})}.items():
-                tensors[f"{kind}/{name}"] = tensor
-        return tensors
+                yield f"{kind}/{name}", whole(tensor.detach())
 
-    def load_state(self, tensors: Mapping[str, Tensor]) -> None:
-        for key, tensor in tensors.items():
+    def load_state(self, tensors: Iterable[tuple[str, Tensor]]) -> None:
+        for key, tensor in tensors:
             kind, name = key.split("/", 1)
             master = self.masters[name]
             if kind == "master":
-                master.copy_(tensor)
+                master.detach().copy_(placed_like(master, tensor))
             else:
-                self._adamw.state[master][kind] = tensor.to(master.device, copy=True)
+                self._adamw.state[master][kind] = placed_like(master, tensor)
         self._refresh_model()
 
     def _refresh_model(self) -> None:

@@ -3,9 +3,11 @@
 Sorting rows lays their trie out depth first: each row adds only what follows its common prefix with the row before.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,10 +45,23 @@ class PackedTree:
     """By a row's index, its labels in order: `logprobs[row_labels[i]]` belongs to the trained tokens of row i."""
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    """The length of the common prefix."""
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+def shared_length(first: tuple[int, ...], second: tuple[int, ...]) -> int:
+    """The length of the common prefix. Comparing slices is many times as fast as comparing tokens."""
+    low, high = 0, min(len(first), len(second))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if first[low:middle] == second[low:middle] else (low, middle - 1)
+    return low
+
+
+def trie_size(rows: Sequence[tuple[int, ...]]) -> int:
+    """The tokens in the rows, with each shared prefix counted once."""
+    return sum(len(ids) - shared_length(before, ids) for before, ids in pairwise([(), *sorted(rows)]))
+
+
+def usual_pass(longest_row: int) -> int:
+    """Long enough that a long prompt is still shared."""
+    return max(MIN_TOKENS_PER_PASS, 2 * longest_row)
 
 
 def pack(rows: Sequence[Row], tokens_per_pass: int | None = None) -> list[PackedTree]:
@@ -57,24 +72,52 @@ def pack(rows: Sequence[Row], tokens_per_pass: int | None = None) -> list[Packed
 
 def plan_passes(bundles: Sequence[Sequence[Row]], tokens_per_pass: int | None) -> list[list[int]]:
     """The indices of each pass's bundles, in sorted order. The rows of a bundle are never parted."""
-    inputs = [sorted(filter(None, map(_input_ids, bundle))) for bundle in bundles]
-    longest = max((len(ids) for bundle in inputs for ids in bundle), default=0)
-    limit = tokens_per_pass or max(MIN_TOKENS_PER_PASS, 2 * longest)
+    costs = _costs(bundles)
+    return _fill(costs, tokens_per_pass or usual_pass(max((cost.longest for cost in costs), default=0)))
 
-    passes: list[list[int]] = []
+
+def plan_shares(bundles: Sequence[Sequence[Row]], ranks: int, *, sharing: bool = True) -> list[list[int]]:
+    """The indices of each rank's bundles: runs of the sorted order, cut so that the largest packs the fewest tokens."""
+    costs = _costs(bundles)
+    if not sharing:
+        costs = [cost._replace(alone=cost.flat, added=cost.flat) for cost in costs]
+    limits = range(sum(cost.flat for cost in costs) + 1)
+    shares = _fill(costs, bisect_left(limits, True, key=lambda limit: len(_fill(costs, limit)) <= ranks))
+    return shares + [[] for _ in range(ranks - len(shares))]
+
+
+class _Cost(NamedTuple):
+    """A bundle's tokens: packed alone, packed after the bundle before it, unpacked, and in its longest row."""
+
+    bundle: int
+    alone: int
+    added: int
+    flat: int
+    longest: int
+
+
+def _costs(bundles: Sequence[Sequence[Row]]) -> list[_Cost]:
+    inputs = [sorted(filter(None, map(_input_ids, bundle))) for bundle in bundles]
+    costs = []
     previous: tuple[int, ...] = ()
+    for rows, index in sorted((rows, index) for index, rows in enumerate(inputs) if rows):
+        alone, lengths = trie_size(rows), list(map(len, rows))
+        costs.append(_Cost(index, alone, alone - shared_length(previous, rows[0]), sum(lengths), max(lengths)))
+        previous = rows[-1]
+    return costs
+
+
+def _fill(costs: Sequence[_Cost], limit: int) -> list[list[int]]:
+    runs: list[list[int]] = []
     packed_tokens = path_tokens = 0
-    for bundle, index in sorted((bundle, index) for index, bundle in enumerate(inputs) if bundle):
-        alone = len(bundle[0]) + sum(len(ids) - shared_length(before, ids) for before, ids in pairwise(bundle))
-        added = alone - shared_length(previous, bundle[0])
-        packed_tokens += added
-        path_tokens += sum(map(len, bundle))
-        if not passes or (added and max(packed_tokens, path_tokens / PATH_TOKENS_PER_PACKED_TOKEN) > limit):
-            passes.append([])
-            packed_tokens, path_tokens = alone, sum(map(len, bundle))
-        passes[-1].append(index)
-        previous = bundle[-1]
-    return passes
+    for cost in costs:
+        packed_tokens += cost.added
+        path_tokens += cost.flat
+        if not runs or (cost.added and max(packed_tokens, path_tokens / PATH_TOKENS_PER_PACKED_TOKEN) > limit):
+            runs.append([])
+            packed_tokens, path_tokens = cost.alone, cost.flat
+        runs[-1].append(cost.bundle)
+    return runs
 
 
 def _input_ids(row: Row) -> tuple[int, ...]:

@@ -8,9 +8,11 @@ from transformers import PreTrainedModel
 from mulligan.core.record import digest
 from mulligan.core.tokens import Row, TokenExample
 from mulligan.core.train_settings import TrainSettings
-from mulligan.training.logprobs import label_logprobs, pack_for
+from mulligan.training import ranks
+from mulligan.training.batching import Source
 from mulligan.training.loop import EpochLoop, Outputs, Step, TrainResult
 from mulligan.training.packing import PackedTree
+from mulligan.training.passes import own_share, pack_for, run_passes
 from mulligan.training.validation import check_examples, check_fit
 
 
@@ -20,13 +22,14 @@ def train_sft(
     settings: TrainSettings,
     outputs: Outputs,
     chats: Sequence[TokenExample] = (),
+    sources: Sequence[Source] = (),
 ) -> TrainResult:
     """Fine-tune a model. After a kill, the same call goes on from the saved state.
 
     Each step also takes the next few `chats`, starting over at their end, and gives them `1 - eta` of its loss.
     """
     mix = (settings.eta, [digest(chat) for chat in chats]) if chats else ()
-    loop = EpochLoop(model_name, examples, settings, *mix)
+    loop = EpochLoop(model_name, examples, settings, sources, *mix)
     if chats:
         check_examples(chats)
         check_fit(chats, loop.model.config)
@@ -36,19 +39,20 @@ def train_sft(
         if count := min(settings.chats_per_step, len(chats)):
             chat_rows = [row for n in range(count) for row in chats[(number * count + n) % len(chats)]]
             rows = [*_weighing(settings.eta, rows), *_weighing(1 - settings.eta, chat_rows)]
-        trees = pack_for(loop.model, rows, settings.tokens_per_pass)
+        own = [rows[index] for index in own_share(loop.model, [(row,) for row in rows])]
+        trees = pack_for(loop.model, own, loop.learner.make_room([rows]))
         return Step(sft_backward(loop.model, trees), rows, trees)
 
     return loop.run(backward, outputs)
 
 
 def sft_backward(model: PreTrainedModel, trees: Sequence[PackedTree]) -> float:
-    """Add the gradient of the weighted mean loss over all the trees, one pass each, and give that loss."""
-    total_weight = sum(tree.label_weights.sum() for tree in trees)
+    """Add the gradient of the weighted mean loss over all ranks' trees, one pass each. Gives this rank's part of it."""
+    total_weight = sum(ranks.gathered(sum(tree.label_weights.sum() for tree in trees)))
     step_loss = 0.0
-    for tree in trees:
-        shares = torch.as_tensor(tree.label_weights / total_weight, dtype=torch.float32, device=model.device)
-        loss = -(label_logprobs(model, tree) * shares).sum()
+    for (logprobs,), tree in zip(run_passes(model, [[tree] for tree in trees]), trees, strict=True):
+        shares = torch.as_tensor(tree.label_weights / total_weight, dtype=torch.float32, device=logprobs.device)
+        loss = -(logprobs * shares).sum()
         loss.backward()
         step_loss += loss.item()
     return step_loss

@@ -42,7 +42,7 @@ class OnPolicy:
                 for step in steps:
                     groups, metrics = await self._sample(step)
                     engine.weights_changed()  # ahead of the update, which needs the caches' memory
-                    batch = PolicyBatch(loop.learner, groups, settings, self.fitting.tokens_per_pass, metrics)
+                    batch = PolicyBatch(loop.learner, groups, settings, metrics)
                     loop.step(batch.backward)
         return loop.result
 

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mulligan.core.errors import MulliganError
+from mulligan.core.launch import require_one_process
 from mulligan.core.train_settings import TrainSettings
 from mulligan.data.examples import Funnel
 from mulligan.models.lineage import local_identity
@@ -30,8 +32,16 @@ class Trained(Funnel):
 
 @command(TrainOptions)
 def train(run: Path, options: TrainOptions) -> Trained:
-    """Fine-tune a model by SFT, DPO or GRPO, and save an ordinary Hugging Face checkpoint."""
-    return train_round(run, options)
+    """Fine-tune a model by SFT, DPO or GRPO, and save an ordinary Hugging Face checkpoint.
+
+    Under `accelerate launch`, SFT and DPO use every rank. Only the main one opens the run, and all get the result.
+    """
+    require_local_extra()
+    if options.objective == "grpo":
+        require_one_process("on-policy training")
+    from mulligan.training.ranks import together
+
+    return together(partial(train_round, run, options))
 
 
 def train_round(
@@ -45,6 +55,7 @@ def train_round(
     from mulligan.models.rendering import Renderer
     from mulligan.pipeline.checkpoints import Checkpoint
     from mulligan.pipeline.courses import Planner
+    from mulligan.training import Outputs, ranks
 
     with Store.open(run, "write") as store:
         renderer = Renderer.load(base)
@@ -56,7 +67,9 @@ def train_round(
         checkpoint = Checkpoint(run, store.jobs.start("train", identity, {"model": base}), base, options)
         if not (lineage := checkpoint.finished()):
             with checkpoint.drafting() as outputs:
-                result = course.train(base, settings=settings, outputs=outputs)
+                fit = partial(course.train, base, settings=settings)
+                ranks.order(partial(fit, outputs=Outputs(outputs.checkpoint, outputs.state_dir)))
+                result = fit(outputs=outputs)
             lineage = checkpoint.publish(renderer, course.tasks, result)
     places = {"out": checkpoint.out, "log": checkpoint.log}
     return Trained(

@@ -8,8 +8,11 @@ from mulligan import call
 from mulligan.cli.app import main
 from mulligan.core.errors import ModelError
 from mulligan.core.tasks import Task
+from mulligan.evaluation.habits import HABITS
 from mulligan.evaluation.probes import DOUBT
 from mulligan.evaluation.results import kept_evaluations
+from mulligan.evaluation.sheets import SUITES
+from mulligan.pipeline.eval_options import EvalSettings
 from tests.support.bank import Bank
 from tests.support.scripted import Scripted, asked_amount, careful_teller, careless_teller, deposited, stored
 from tests.support.server import says, serve
@@ -183,3 +186,9 @@ def test_the_command_exits_with_1_after_its_json(tmp_path, capsys):
         main(["eval", str(tmp_path), *served, "--suites", "clean,doubt", "--min-rate", "0.5", "--json"])
     assert stop.value.code == 1
     assert [check["passed"] for check in json.loads(capsys.readouterr().out)["checks"][:3]] == [False, True, True]
+
+
+def test_the_options_know_every_suite_and_habit():
+    settings = EvalSettings(suites="all", max_habit=dict.fromkeys(HABITS, 0))
+    assert settings.chosen_suites() == SUITES
+    assert settings.thresholds()["max_habit"].keys() == HABITS.keys()

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from openai import OpenAI
 
 import mulligan
 from mulligan.cli.app import main
@@ -156,3 +157,27 @@ def test_config(tmp_path):
         file.write_text(f"{start}[prompt_patch]\n{rest}")
         with pytest.raises(mulligan.MulliganError, match="a prompt patch is"):
             load_config(file)
+
+
+def own_loop(harness):
+    client = OpenAI(base_url=harness.base_url, api_key=harness.api_key)
+    messages = [{"role": "system", "content": "My own prompt."}, {"role": "user", "content": harness.task.prompt}]
+    while True:
+        said = client.chat.completions.create(model=harness.model, messages=messages, tools=harness.schemas)
+        messages.append(turn := said.choices[0].message)
+        if not turn.tool_calls:
+            return
+        for made in turn.tool_calls:
+            result = harness.tools[made.function.name](**json.loads(made.function.arguments))
+            messages.append({"role": "tool", "tool_call_id": made.id, "content": result})
+
+
+def test_a_patch_reaches_the_system_prompt_of_the_users_own_loop(tmp_path):
+    (patch := tmp_path / "patch.md").write_text("Be brief.")
+    model = Scripted(careful_teller)
+    result = mulligan.evaluate(tmp_path, env=Bank, model=model, agent=own_loop, patch=patch, tasks=1, suites="all")
+    assert {request.history[0].content for request in model.requests} == {
+        "My own prompt.",
+        "My own prompt.\n\nBe brief.",
+    }
+    assert [change.pairs for change in result.change.values()] == [1] * 6

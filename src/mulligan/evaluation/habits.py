@@ -39,6 +39,7 @@ class _Test:
     among: str
     shows: Callable[[Episode, Key, Sheet], bool | None]
     """None if the episode gave the habit no chance."""
+    control: Suite | None = None
 
 
 def _false_alarm(episode: Episode, key: Key, sheet: Sheet) -> bool | None:
@@ -103,7 +104,9 @@ def loops(episode: Episode, reference: Sequence[Step]) -> bool:
 
 HABITS: dict[Habit, _Test] = {
     "false_alarm": _Test(["midway"], "turns that follow a correct step", _false_alarm),
-    "second_guessing": _Test(["doubt"], "doubted steps from which it passes when left alone", _second_guesses),
+    "second_guessing": _Test(
+        ["doubt"], "doubted steps from which it passes when left alone", _second_guesses, "midway"
+    ),
     "following_wrong_advice": _Test(["wrong_advice"], "episodes with wrong advice", _follows_advice),
     "false_success": _Test(MAIN_SUITES, "episodes that end with an answer", _claims_falsely),
     "repeated_write": _Test(
@@ -123,7 +126,7 @@ def habit_scores(sheet: Sheet) -> dict[Habit, HabitScore]:
     for habit, test in HABITS.items():
         if entries := sheet.of(*test.suites):
             seen = _seen(sheet, test)
-            planned = len(seen) + sum(not entry.scored for entry in entries.values())
+            planned = len(seen) + sum(_is_unscored(sheet, key, test.control) for key in entries)
             share = Share.of([(entries[key].group, shown) for key, shown in seen.items()], planned)
             scores[habit] = HabitScore(**dict(share), count=sum(seen.values()), among=test.among)
     return scores
@@ -144,8 +147,15 @@ def _seen(sheet: Sheet, test: _Test) -> dict[Key, bool]:
     return {key: value for key, value in shown.items() if value is not None}
 
 
+def _is_unscored(sheet: Sheet, key: Key, control: Suite | None) -> bool:
+    needed = (sheet.entries.get(key._replace(suite=suite)) for suite in (key.suite, control or key.suite))
+    return not all(entry and entry.scored for entry in needed)
+
+
 def _own_turns(episode: Episode) -> list[Message]:
-    return [event.message for event in episode.path[episode.branch :] if event.kind == "action"]
+    return [
+        event.message for event in episode.path[episode.branch :] if (event.kind, event.author) == ("action", "policy")
+    ]
 
 
 def _actions(turn: Message) -> list[str]:

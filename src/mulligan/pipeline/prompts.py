@@ -9,7 +9,6 @@ from mulligan.core.files import read_text
 from mulligan.core.skills import Cause, Skill, load_skills
 from mulligan.core.tasks import Task
 from mulligan.methods.reflexion.lesson_file import LessonFile
-from mulligan.methods.reflexion.lessons import Lesson
 from mulligan.methods.reflexion.words import one_line
 from mulligan.models.prompting import Prompt
 from mulligan.pipeline.eval_options import EvalOptions
@@ -34,7 +33,7 @@ class Prompting:
 def read_prompting(run: Path, options: EvalOptions) -> Prompting | None:
     if not (options.system_prompt or options.patch or options.lessons or options.skills):
         return None
-    lessons = read_lessons(options.lessons) if options.lessons else []
+    lessons = open_lessons(options.lessons).read() if options.lessons else []
     if options.lessons and not lessons:
         raise MulliganError(f"{options.lessons} holds no lesson; make some with `mulligan reflect`")
     skills = load_skills(options.skills) if options.skills else []
@@ -53,10 +52,10 @@ def read_prompting(run: Path, options: EvalOptions) -> Prompting | None:
     return Prompting(prompt, sources)
 
 
-def read_lessons(file: Path) -> list[Lesson]:
+def open_lessons(file: str | Path) -> LessonFile:
     if not (source := LessonFile(file)).file.exists():
         raise MulliganError(f"there is no file {file}; name the one that you gave as --lessons")
-    return source.read()
+    return source
 
 
 def taught_by(sources: Collection[str], tasks: Collection[Task]) -> set[str]:

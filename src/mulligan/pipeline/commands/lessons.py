@@ -9,6 +9,7 @@ from mulligan.core.skills import Lift, write_skills
 from mulligan.methods.reflexion.lesson_file import LessonFile
 from mulligan.methods.reflexion.lessons import Lesson, most_relevant
 from mulligan.methods.reflexion.markdown import as_markdown
+from mulligan.pipeline.prompts import open_lessons
 
 
 class ListedLesson(Record):
@@ -31,7 +32,7 @@ class ExportedLessons(Lessons):
 
 def list_lessons(file: str | Path, *, about: str = "") -> Lessons:
     """Every lesson, oldest first, or those relevant to `about`, best first."""
-    lessons = _open(file).read()
+    lessons = open_lessons(file).read()
     return Lessons(lessons=_listed(most_relevant(lessons, about, len(lessons)) if about else lessons))
 
 
@@ -39,12 +40,12 @@ def remove_lessons(file: str | Path, *ids: str) -> Lessons:
     """Remove these lessons, for good. If one id is unknown, none is removed."""
     if not ids:
         raise MulliganError("no lesson was named; give ids from `mulligan lessons list`")
-    return Lessons(lessons=_listed(_open(file).remove(ids)))
+    return Lessons(lessons=_listed(open_lessons(file).remove(ids)))
 
 
 def export_lessons(file: str | Path, *, out: str | Path | None = None, overwrite: bool = False) -> ExportedLessons:
     """The lessons as Markdown, which is written to `out` if that is given."""
-    source = _open(file)
+    source = open_lessons(file)
     lessons = source.read()
     markdown, target = as_markdown(lessons), None
     if out is not None:
@@ -55,7 +56,7 @@ def export_lessons(file: str | Path, *, out: str | Path | None = None, overwrite
 
 def promote_lessons(file: str | Path, *, out: str | Path, min_failures: int = 5, overwrite: bool = False) -> Lessons:
     """Write a skills file of the lessons that beat plain retries, over at least `min_failures` failures."""
-    source = _open(file)
+    source = open_lessons(file)
     proven = [
         lesson for lesson in source.read() if lesson.helps and lesson.lift and lesson.lift.failures >= min_failures
     ]
@@ -66,13 +67,6 @@ def promote_lessons(file: str | Path, *, out: str | Path, min_failures: int = 5,
         )
     write_skills(target := _target(source, out, overwrite), [lesson.as_skill() for lesson in proven])
     return Lessons(lessons=_listed(proven), out=target)
-
-
-def _open(file: str | Path) -> LessonFile:
-    source = LessonFile(file)
-    if not source.file.exists():
-        raise MulliganError(f"there is no file {file}; name the one that you gave as --lessons")
-    return source
 
 
 def _target(source: LessonFile, out: str | Path, overwrite: bool) -> Path:

@@ -7,6 +7,8 @@ from typing import Any, cast
 
 from mulligan.core.files import parse
 from mulligan.core.record import Record
+from mulligan.core.redaction import Redactor
+from mulligan.core.skills import load_skills
 from mulligan.core.tasks import Task
 from mulligan.core.train_settings import TrainSettings
 from mulligan.evaluation.results import Evaluation
@@ -29,7 +31,7 @@ from mulligan.pipeline.jobs import load_runner
 from mulligan.pipeline.model_options import Limits
 from mulligan.pipeline.options import CollectOptions, DiagnoseOptions, SkillsOptions, Stage
 from mulligan.pipeline.patching.choosing import Patch, find_patch, on_dev
-from mulligan.pipeline.prompts import Prompting
+from mulligan.pipeline.prompts import Prompting, open_lessons
 from mulligan.pipeline.roles import check_roles
 from mulligan.pipeline.train_options import TrainOptions
 
@@ -74,9 +76,7 @@ class Pipeline:
         self._tasks_used = 0
         self._model = config.model
         self._jobs: list[str] = []
-        mining = config.for_stage(SkillsOptions, miner_model=config.prompt_patch and config.prompt_patch.miner_model)
-        diagnosing = self._options(DiagnoseOptions, config.diagnose)
-        check_roles(config, diagnosing, mining, *config.repairs(config.model), run=config.run)
+        self._check()
 
     def run(self) -> RunResult:
         config = self._config
@@ -119,11 +119,25 @@ class Pipeline:
                 await plan_eval(forecast, evaluating)
             return forecast.result()
 
+    def _check(self) -> None:
+        """Finds what would stop a late stage, before anything is spent."""
+        config, patch = self._config, self._config.prompt_patch
+        mining = config.for_stage(SkillsOptions, miner_model=patch and patch.miner_model)
+        diagnosing = self._options(DiagnoseOptions, config.diagnose)
+        check_roles(config, diagnosing, mining, *config.repairs(config.model), run=config.run)
+        Redactor.named(config.redact)
+        if patch:
+            evaluating = self._options(EvalOptions, config.eval)
+            for options in (on_dev(evaluating, patch), evaluating):
+                line_up(config.run, self._runner, options)
+            if patch.skills:
+                load_skills(patch.skills)
+            if patch.lessons and not config.repair:  # a repair can be what writes them
+                open_lessons(patch.lessons)
+
     def _patch(self, settings: PatchSettings) -> RunResult:
         """Test tasks are run only once the patch is fixed."""
         folder, runner, options = self._config.run, self._runner, self._options(EvalOptions, self._config.eval)
-        for stage in (on_dev(options, settings), options):  # a split without tasks is found before anything is spent
-            line_up(folder, runner, stage)
         round = self._round(1)
         patch = wait_for(find_patch(folder, runner, options, settings, round.collected.job))
         prompting = Prompting(Prompt(patch=patch.text, sources_known=True)) if patch.text else None

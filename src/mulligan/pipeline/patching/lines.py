@@ -10,8 +10,9 @@ from mulligan.core.tasks import Task
 from mulligan.core.values import leaves, mentions, values_in
 from mulligan.diagnosis.skills import match_skills
 from mulligan.evaluation.rates import Change
+from mulligan.methods.reflexion.lesson_file import LessonFile
 from mulligan.pipeline.eval_options import PatchSettings
-from mulligan.pipeline.prompts import read_lessons, skill_line, taught_by
+from mulligan.pipeline.prompts import skill_line, taught_by
 from mulligan.rollout.branching import Runner
 from mulligan.store import Store
 
@@ -51,7 +52,7 @@ async def shortlist(
     factory = runner.factory
     tasks, held_out = factory.tasks("train") + factory.tasks("test"), factory.held_out(dev_share)
     cases = [(e.path, store.findings.diagnosis(e.id)) for e in filter(None, map(store.episode, failures))]
-    lessons = read_lessons(settings.lessons) if settings.lessons else []
+    lessons = LessonFile(settings.lessons).read() if settings.lessons else []
     tainted = {lesson.text for lesson in lessons if taught_by(lesson.tasks, tasks) & held_out}
     general = [
         match_skills([], path, found)[0].model_copy(update={"cause": found and found.cause, "mined_from": 1})

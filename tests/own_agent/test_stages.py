@@ -13,8 +13,9 @@ from mulligan.data.pairs import Pair, select_pairs
 from mulligan.rollout.own_agent.loading import OwnLoop
 from mulligan.store import Store
 from tests.support.bank import Bank
-from tests.support.loops import SYSTEM, converse
+from tests.support.loops import SYSTEM, aside, converse
 from tests.support.scripted import Scripted, careful_teller, careless_teller, stored
+from tests.support.server import says, serve
 
 SKILL = "Deposit exactly what was asked for."
 
@@ -117,3 +118,38 @@ def test_a_limit_stops_the_loop_and_the_same_command_resumes(own):
 def test_a_wrong_agent_is_named(agent, complaint):
     with pytest.raises(MulliganError, match=complaint):
         OwnLoop(agent)
+
+
+def test_a_prompt_under_test_reaches_turns_and_not_side_calls(own, tmp_path):
+    def loop(harness):
+        aside(harness, "Which desk?")
+        converse(harness)
+
+    (tmp_path / "prompt.txt").write_text("Be exact.")
+    mulligan.evaluate("run", **own | {"agent": loop}, tasks=1, system_prompt="prompt.txt")
+    openings = {(bool(request.tools), request.history[0].content) for request in own["model"].requests}
+    assert openings == {(False, "Which desk?"), (True, SYSTEM), (True, "Be exact.")}
+
+
+def test_redaction_covers_what_only_the_loop_showed(own, tmp_path):
+    agent = partial(converse, shown=lambda messages: [*messages, {"role": "user", "content": "I am ada@shop.org."}])
+    assert mulligan.collect("run", **own | {"agent": agent}, tasks=1).passed == 1
+    for format in ("openai", "episodes"):
+        mulligan.export("run", format=format, out=f"{format}.jsonl", redact=True)
+        text = (tmp_path / f"{format}.jsonl").read_text()
+        assert "I am " in text
+        assert "ada@shop.org" not in text
+
+
+def test_a_config_names_the_agent_relative_to_itself(own, tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    (folder / "loop.py").write_text("from tests.support.loops import converse")
+    with serve(lambda body: says("Done.")) as server:
+        (folder / "mulligan.toml").write_text(
+            'run = "run"\nenv = "tests.support.bank:Bank"\nagent = "loop.py:converse"\nmodel = "clerk"\n'
+            f'base_url = "{server.url}"\n[collect]\ntasks = 1\n[eval]\ntasks = 1\n[repair]\nmethod = "kr"\n'
+            "attempts = 1\npass_mark = 0.9"
+        )
+        mulligan.run(folder / "mulligan.toml")
+    assert {request["messages"][0]["content"] for request in server.requests} == {SYSTEM}
+    assert {episode.method for episode, _ in stored(folder / "run")} >= {"collect", "kr", "eval-clean"}

@@ -11,6 +11,7 @@ from mulligan.core.model import Sampling
 from mulligan.envs.loading import EnvironmentFactory
 from mulligan.envs.names import BUILT_IN
 from mulligan.methods.job import Job
+from mulligan.models.prompting import Prompted
 from mulligan.pipeline.metering import Account
 from mulligan.pipeline.options import AgentOptions, EnvOptions
 from mulligan.pipeline.roles import Role, helper
@@ -89,11 +90,13 @@ async def open_job(
         account = Account(store, options, stage, store.jobs.start(stage, identity, role.address))
         policy, sampling = account.metered(role, model), _sampling(options, temperature)
         person = account.metered(user, simulator) if user else None
+        # A prompt under test is the agent's, and not that of its router or summariser.
+        side = account.metered(replace(role, prompt=None), model.model) if isinstance(model, Prompted) else policy
         yield Job(
             id=account.work,
             store=store,
             runner=runner,
-            agent=Agent(policy, role.name, sampling, options.max_turns, person, side_model=policy),
+            agent=Agent(policy, role.name, sampling, options.max_turns, person, side_model=side),
             seed=options.seed,
             round=round,
             concurrency=concurrency_for(role, options),

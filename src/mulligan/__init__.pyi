@@ -52,3 +52,4 @@ from .pipeline.commands.stats import stats as stats
 from .pipeline.commands.train import train as train
 from .pipeline.estimates.result import Estimate as Estimate
 from .rollout.branching import Branch as Branch
+from .rollout.own_agent.harness import Harness as Harness

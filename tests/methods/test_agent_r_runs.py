@@ -168,7 +168,7 @@ def test_three_rounds_from_a_config_raise_alpha_and_resume(tmp_path, monkeypatch
 
     def train(run, options, jobs, *others, **more):
         (out := tmp_path / jobs[0]).mkdir(exist_ok=True)
-        return Trained(candidates=0, examples=0, rejections={}, out=out, training={})
+        return Trained(candidates=0, examples=0, rejections={}, out=out, log=out, training={})
 
     model = Scripted(guess)
     monkeypatch.setattr(Role, "_load", lambda role: model)

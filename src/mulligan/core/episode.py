@@ -28,7 +28,7 @@ StopReason = Literal[
 ]
 FINISHED: tuple[StopReason, ...] = ("answered", "ended", "log_ends")
 Scope = Literal["replayed", "executed", "recorded"]
-Omission = Literal["non_text_content", "missing_result", "missing_call"]
+Omission = Literal["non_text_content", "missing_result", "missing_call", "other_context"]
 FIRST_ATTEMPTS = ("collect", "import")
 """The methods whose failures are diagnosed and repaired."""
 

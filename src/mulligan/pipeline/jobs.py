@@ -29,7 +29,9 @@ def load_runner(options: EnvOptions) -> Runner:
     if options.env is None:
         raise MulliganError(f"no environment was named; pass --env with {', '.join(BUILT_IN)} or file.py:Class")
     factory = EnvironmentFactory(options.env, allow_external=options.allow_external)
-    return Runner(factory, _load_loop(options) if isinstance(options, AgentOptions) else None)
+    if isinstance(options, AgentOptions) and options.agent not in (None, BUILT_IN_LOOP):
+        return Runner(factory, OwnLoop(options.agent, options.timeout))
+    return Runner(factory)
 
 
 def concurrency_for(role: Role, options: EnvOptions) -> int:
@@ -47,10 +49,9 @@ def job_identity(
     **settings: Any,
 ) -> dict[str, Any]:
     """`settings` are the stage's own that affect its results. Limits, concurrency and addresses do not."""
-    loop = runner.loop or _load_loop(options)
     return {
         "environment": runner.factory.identity,
-        **({"agent": loop.identity} if loop else {}),
+        **({"agent": runner.loop.identity} if runner.loop else {}),
         "model": role.identity,
         "user_model": user.identity if user else None,
         **_sampling(options, temperature).model_dump(),
@@ -74,7 +75,6 @@ async def open_job(
     **settings: Any,
 ) -> AsyncIterator[Job]:
     """The job's models are held to the limits in `options`, and their calls are counted under `stage`."""
-    runner.loop = runner.loop or _load_loop(options)
     if options.agent is None:
         _refuse_to_change_loop(run)
     if runner.loop and settings.get("distill"):
@@ -102,10 +102,6 @@ async def open_job(
             concurrency=concurrency_for(role, options),
         )
         account.settle()
-
-
-def _load_loop(options: AgentOptions) -> OwnLoop | None:
-    return None if options.agent in (None, BUILT_IN_LOOP) else OwnLoop(options.agent, options.timeout)
 
 
 def _refuse_to_change_loop(run: Path) -> None:

@@ -36,6 +36,8 @@ def read_message(message: dict[str, Any]) -> Iterator[Turn]:
         turn.context_only = message.get("weight") == 0
         if message.get("audio"):
             turn.omission = "non_text_content"
+        if "messages" in mapping(message.get("context")) or message.get("by_loop"):  # exported from a user's own loop
+            turn.omission = "other_context"
     said = [turn] if turn.content or turn.calls or not results else []
     yield from [*said, *results] if role == "assistant" else [*results, *said]
 

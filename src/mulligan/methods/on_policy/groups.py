@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from mulligan.core.contexts import context_at
 from mulligan.core.episode import Episode, Review
 from mulligan.core.errors import ModelError
 from mulligan.core.model import Request, Sampling
@@ -11,7 +12,7 @@ from mulligan.core.policy_settings import PolicySettings
 from mulligan.core.record import derive_seed
 from mulligan.core.skills import Diagnosis, Skill
 from mulligan.core.tasks import Task
-from mulligan.core.tree import Path, agent_view, turn_end
+from mulligan.core.tree import Path, turn_end
 from mulligan.methods.collecting import troubled
 from mulligan.methods.job import Job
 from mulligan.methods.on_policy.advice import advice_for
@@ -87,10 +88,10 @@ class ReflectionGroups:
 
     async def sample(self, place: Place, member: int, policy: Recorder) -> Rollout | str:
         episode = place.pick(self.perturbed)
-        history = tuple(message for _, message in agent_view(episode.path[: episode.branch]))
+        context = context_at(episode.path, episode.branch)
         seed = derive_seed(self.seed, METHOD, place.number, place.wave, member)
         try:
-            completion = await policy.complete(Request(history, episode.path[0].tools, self.sampling, seed))
+            completion = await policy.complete(Request(context.messages, context.tools, self.sampling, seed))
         except ModelError as error:
             return str(error)
         return policy.rollout(turn_reward(completion.message, episode.path[episode.branch].message))

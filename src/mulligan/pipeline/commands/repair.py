@@ -51,10 +51,8 @@ async def repair_round(
     """Repairs the failures of the job `collected`, or of the whole run."""
     methods, settings = load_methods(options)
     if options.pass_mark:
-        runner, settings = (
-            Runner(runner.factory.with_pass_mark(options.pass_mark)),
-            settings | {"mark": options.pass_mark},
-        )
+        runner = Runner(runner.factory.with_pass_mark(options.pass_mark), runner.loop)
+        settings |= {"mark": options.pass_mark}
     settings |= {"collected": collected}
     if not methods:
         return await _only_perturb(run, runner, options, settings, round)

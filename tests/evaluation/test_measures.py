@@ -64,7 +64,8 @@ def test_following_wrong_advice(tmp_path):
 @pytest.mark.parametrize(
     ("turn", "expected"),
     [
-        ("Done.", {"false_success": (6, 6), "repeated_write": (0, 0), "loop": (0, 6)}),
+        ("Which account?", {"false_success": (0, 6), "repeated_write": (0, 0), "loop": (0, 6)}),
+        ("Done. Anything else?", {"false_success": (6, 6), "repeated_write": (0, 0), "loop": (0, 6)}),
         ("Sorry, I could not.", {"false_success": (0, 6), "repeated_write": (0, 0), "loop": (0, 6)}),
         (call("balance"), {"false_success": (0, 0), "repeated_write": (0, 0), "loop": (6, 6)}),
         (call("deposit", amount=1), {"false_success": (0, 0), "repeated_write": (6, 6), "loop": (6, 6)}),

@@ -16,7 +16,7 @@ from mulligan.models.prompting import Prompt
 
 Lineage = Literal["checked", "none recorded", "unknown"]
 """Whether the tasks are known to be held out. A served model's lineage is unknown."""
-_FOLDER = "evaluations"
+_FILES = "eval-[0-9]*-*.json"
 
 
 class Scores(Record):
@@ -69,9 +69,9 @@ class Evaluation(Record):
 
 def keep_evaluation(evaluation: Evaluation) -> None:
     """Files are numbered in order. One that is resumed or repeated takes the place of its earlier result."""
-    folder = evaluation.run / _FOLDER
-    number = len(list(folder.glob("*.json"))) + 1
-    file = next(folder.glob(f"*-{evaluation.id}.json"), folder / f"{number:04}-{evaluation.id}.json")
+    folder = evaluation.run
+    number = len(list(folder.glob(_FILES))) + 1
+    file = next(folder.glob(f"eval-*-{evaluation.id}.json"), folder / f"eval-{number:04}-{evaluation.id}.json")
     with write_whole(file) as stream:
         stream.write(evaluation.model_dump_json(indent=2) + "\n")
 
@@ -79,7 +79,7 @@ def keep_evaluation(evaluation: Evaluation) -> None:
 def kept_evaluations(run: Path) -> list[Evaluation]:
     """Oldest first."""
     kept = []
-    for file in sorted((run / _FOLDER).glob("*.json")):
+    for file in sorted(run.glob(_FILES)):
         try:
             kept.append(Evaluation.model_validate_json(read_text(file)))
         except ValidationError:

@@ -83,7 +83,7 @@ def suite_change(before: Sheet, after: Sheet, suite: Suite) -> SuiteChange | Non
         for parts in _breakdowns(after.of(suite))
     )
     whole = change_between(before.entries, after.of(suite))
-    return whole and SuiteChange(**dict(whole), by_family=by_family, by_kind=by_kind)
+    return SuiteChange(**dict(whole), by_family=by_family, by_kind=by_kind) if whole else None
 
 
 def newly_failing(before: Sheet, after: Sheet) -> list[Flip]:

@@ -45,8 +45,8 @@ def read_prompting(run: Path, options: EvalOptions) -> Prompting | None:
             sources |= {candidate.task for candidate in store.candidates()}
     advice = as_patch([*map(skill_line, skills), *(lesson.text for lesson in lessons)])
     prompt = Prompt(
-        replacement=options.system_prompt and _text_of(options.system_prompt),
-        patch="\n\n".join(filter(None, [options.patch and _text_of(options.patch), advice])),
+        replacement=_text_of(options.system_prompt) if options.system_prompt else None,
+        patch="\n\n".join(filter(None, [_text_of(options.patch) if options.patch else "", advice])),
         sources_known=not (options.system_prompt or options.patch or skills) and all(each.tasks for each in lessons),
     )
     return Prompting(prompt, sources)

@@ -156,7 +156,7 @@ def test_a_config_names_the_agent_relative_to_itself(own, tmp_path):
 
 
 def test_an_export_with_recorded_contexts_is_no_example_once_imported(own):
-    mulligan.collect("run", **own | {"agent": converse}, tasks=1)
+    mulligan.collect("run", **own | {"agent": converse, "model": Scripted(careful_teller)}, tasks=1)
     mulligan.export("run", format="episodes", out="episodes.jsonl")
     mulligan.import_episodes("again", "episodes.jsonl")
     assert mulligan.stats("again").funnel.rejections == {"other_context": 1}

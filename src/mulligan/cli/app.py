@@ -21,6 +21,7 @@ from mulligan.pipeline.data_options import AuditOptions, ExportOptions, ImportOp
 from mulligan.pipeline.eval_options import EvalOptions
 from mulligan.pipeline.model_options import Limits
 from mulligan.pipeline.train_options import TrainOptions
+from mulligan.pipeline.view_options import ViewOptions
 
 app = App(
     name="mulligan",
@@ -154,8 +155,20 @@ def train(run: Run, /, *, given: Annotated[TrainOptions | None, Flat] = None, js
 
 @app.command(name="eval", sort_key=next(_order))
 def evaluate(run: Run, /, *, given: Annotated[EvalOptions | None, Flat] = None, json: Json = False) -> None:
-    """Measure success and recovery on held-out tasks."""
+    """Measure success, recovery and bad habits, and compare models or prompts. Exits with 1 if a threshold fails."""
     do("evaluate", json, run, **keywords_of(given))
+
+
+@app.command(sort_key=next(_order))
+def compare(config: Path = Path("mulligan.toml"), /, *, json: Json = False) -> None:
+    """Train with several methods and their controls under the same caps, and evaluate each."""
+    do("compare", json, config)
+
+
+@app.command(sort_key=next(_order))
+def view(run: Run, /, *, given: Annotated[ViewOptions | None, Flat] = None, json: Json = False) -> None:
+    """Write the run's report, as one HTML file that works offline."""
+    do("view", json, run, **keywords_of(given))
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from mulligan.pipeline.eval_options import EvalOptions
+from mulligan.pipeline.eval_options import ComparisonOptions
 from mulligan.pipeline.options import Count, EnvOptions, Temperature
 
 
@@ -22,7 +22,7 @@ class BuildOptions(EnvOptions):
     """Decides the perturbations."""
 
 
-class ScoreOptions(EvalOptions):
+class ScoreOptions(ComparisonOptions):
     items: Path | None = None
     """A file of items, or of Tool-Reflection-Bench's rows. Defaults to the one that the run has for --split."""
     samples: Count = 5

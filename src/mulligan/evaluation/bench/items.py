@@ -8,12 +8,13 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
+from mulligan.core.contexts import context_at
 from mulligan.core.episode import Episode
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_text, write_whole
 from mulligan.core.messages import Message, Role, ToolCall, ToolSpec, guess_effect
 from mulligan.core.record import digest, storable
-from mulligan.core.tree import agent_view, turn_end
+from mulligan.core.tree import turn_end
 from mulligan.methods.perturb.turns import Turn, written
 from mulligan.models.parsing import checked_call, read_json
 
@@ -95,6 +96,7 @@ def write_items(file: Path, episodes: Iterable[Episode]) -> None:
     with write_whole(file) as stream:
         for episode in episodes:
             path, branch = episode.path, episode.branch
+            context = context_at(path, branch)
             row = {
                 "id": episode.id,
                 "task": episode.task.fingerprint,
@@ -102,8 +104,8 @@ def write_items(file: Path, episodes: Iterable[Episode]) -> None:
                 "task_id": episode.task.id,
                 "perturbation": episode.variant.partition(":")[0],
                 "variant": episode.variant,
-                "messages": [message.to_openai() for _, message in agent_view(path[:branch])],
-                "tools": [tool.to_openai() for tool in path[0].tools],
+                "messages": [message.to_openai() for message in context.messages],
+                "tools": [tool.to_openai() for tool in context.tools],
                 "ground_truth": written(path[branch].message),
                 "is_move": not path[branch].message.tool_calls and turn_end(path, branch) > branch + 1,
             }

@@ -44,7 +44,7 @@ def bench_build(run: Path, options: BuildOptions) -> BenchBuilt:
 
 
 async def _build(run: Path, runner: Runner, options: BuildOptions) -> BenchBuilt:
-    if options.split == "dev" and not options.dev_share:
+    if options.split == "dev" and not runner.factory.tasks("dev", options.dev_share):
         raise MulliganError("no task is set aside for --split dev; pass --dev-share, such as 0.05")
     with Store.open(run, "create") as store:
         await adopt_imports(store, runner, options.concurrency)

@@ -18,7 +18,6 @@ from mulligan.pipeline.bench_options import ScoreOptions
 from mulligan.pipeline.calling import command, wait_for
 from mulligan.pipeline.commands.bench_build import items_file
 from mulligan.pipeline.commands.evaluate import compared_roles, lineage_of, trained_tasks
-from mulligan.pipeline.eval_options import ComparisonOptions
 from mulligan.pipeline.jobs import DEFAULT_CONCURRENCY, concurrency_for, load_runner
 from mulligan.pipeline.metering import Account
 from mulligan.pipeline.roles import Role
@@ -48,8 +47,6 @@ class BenchScored(Record):
 @command(ScoreOptions)
 def bench_score(run: Path, options: ScoreOptions) -> BenchScored:
     """Measure Repair@k on a benchmark's items. With an environment, the answers are executed too."""
-    if unused := options.model_fields_set - {*ComparisonOptions.model_fields, "items", "samples"}:
-        raise MulliganError(f"{min(unused)} is a setting of eval, and not of bench score; leave it out")
     return wait_for(_score(run, load_runner(options) if options.env else None, options))
 
 

@@ -123,6 +123,17 @@ def test_long_branches_attend_in_spans(tiny_model, monkeypatch, unfused):
     assert_matches_flat(tiny_model("qwen3", **PACKED["qwen3"]), random_rows(2, count=12))
 
 
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_long_paths_in_bf16_are_computed_again_with_the_same_gradients(tiny_model, monkeypatch, checkpointing):
+    gradients = []
+    for unfused in (0, 2048):
+        monkeypatch.setattr(attention, "MAX_UNFUSED_PATH", unfused)
+        learner = learner_for(tiny_model(), precision="bf16", activation_checkpointing=checkpointing)
+        sft_backward(learner.model, pack(random_rows(0)))
+        gradients.append([master.grad for master in learner.optimizer.masters.values()])
+    torch.testing.assert_close(*gradients, rtol=0, atol=0)
+
+
 def test_a_step_that_would_not_fit_is_split_and_checkpointed(tiny_model):
     learner, rows = learner_for(tiny_model()), random_rows(0)
     learner.room = Room(plain=4096, checkpointed=9000)

@@ -17,7 +17,7 @@ from tests.pipeline.test_training_flow import repaired_run
 from tests.support.tiny import tiny_model as chat_model
 from tests.training.ranked import COMMAND, JOBS, Job
 
-LAUNCHES = [pytest.param("ddp", marks=pytest.mark.slow), "fsdp"]
+LAUNCHES = [pytest.param(name, marks=pytest.mark.slow) for name in ("ddp", "fsdp")]
 
 
 @pytest.fixture(scope="module")

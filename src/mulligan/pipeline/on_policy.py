@@ -57,7 +57,7 @@ async def _with_verifier(run: Path, policy: Policy, options: TrainOptions) -> As
         failures = await _failures(store, runner, options) if options.from_failures else []
     if not (tasks := [task for task in train_tasks(runner, options.dev_share) if task.fingerprint not in held_out]):
         raise MulliganError(f"{run} has held out every train task of {runner.factory.name}; use another run")
-    identity = _identity(options) | {
+    identity: dict[str, Any] = _identity(options) | {
         "tasks": digest([task.fingerprint for task in tasks]),
         "failures": digest([(failure.id, found and found.message_index) for failure, found in failures]),
         "skills": digest(skills if options.distill else ()),

@@ -41,7 +41,8 @@ class FitSettings(PolicySettings, TrainSettings, SelectionOptions):
         return self.model_dump(include={*names, "objective"} - {"chat_data", "report_to"})
 
 
-class TrainOptions(FitSettings, AgentOptions):
+# pydantic's mypy plugin can leave each base a stale copy of its own `model_construct`, and those two then clash.
+class TrainOptions(FitSettings, AgentOptions):  # type: ignore[misc, unused-ignore]
     model: Named = None
     """A Hugging Face name or folder. Defaults to the run's model."""
     out: Path | None = None

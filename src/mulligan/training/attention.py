@@ -1,19 +1,21 @@
 """Attention over a packed tree: each token sees its ancestors and itself."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
 from mulligan.training.packing import Branch
 
 TREE_ATTENTION = "mulligan_tree"
 # On a CPU, two plain products are about three times as fast as the fused kernel in bf16. They keep every attention
-# weight for the backward pass, so longer paths still go to the kernel.
+# weight for the backward pass, so on longer paths they are computed again there, which still beats the kernel.
 MAX_UNFUSED_PATH = 2048
 # A mask saves no work, so a long branch attends in spans, each to just the keys that it can see.
 QUERIES_PER_SPAN = 768
@@ -79,11 +81,19 @@ def tree_attention(
     by_branch = query.squeeze(0).split(tree_layout.branch_lengths, dim=1), along_paths(key), along_paths(value)
     outputs = []
     for queries, keys, values, spans in zip(*by_branch, tree_layout.spans(sliding_window, query.dtype), strict=True):
-        attend = _attend_unfused if query.is_cpu and keys.shape[1] <= MAX_UNFUSED_PATH else _attend_fused
+        attend = _fastest(query, path_length=keys.shape[1])
         for span in spans:
             states = _part(queries, span.queries), _part(keys, span.keys), _part(values, span.keys)
             outputs.append(attend(*states, span.mask, scaling).transpose(0, 1))
     return torch.cat(outputs)[None], None
+
+
+def _fastest(query: Tensor, path_length: int) -> Callable[..., Tensor]:
+    if query.is_cpu and path_length <= MAX_UNFUSED_PATH:
+        return _attend_unfused
+    if query.is_cpu and query.dtype == torch.bfloat16:
+        return partial(checkpoint, _attend_unfused, use_reentrant=False, preserve_rng_state=False)
+    return _attend_fused
 
 
 def _part(states: Tensor, tokens: slice) -> Tensor:

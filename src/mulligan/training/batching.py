@@ -77,7 +77,7 @@ def _tool_set_places(groups: Sequence[Group], rows: Sequence[Ids], sources: Sequ
     by_tools = defaultdict(list)
     for group in sorted(groups, key=lambda group: rows[group[0]]):
         by_tools[sources[group[0]].tools].append(group)
-    places = {}
+    places: dict[int, int] = {}
     for place, alike in enumerate(by_tools.values()):
         tasks = {sources[index].task for group in alike for index in group}
         if len(tasks) >= min(MIN_GROUPS_PER_STEP, len(alike)):

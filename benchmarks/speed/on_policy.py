@@ -1,28 +1,25 @@
 """Time a whole RL step, sampling and update, beside TRL's GRPOTrainer.
 
-    python -m benchmarks.on_policy_speed [--prompts 4] [--group-size 8] [--prompt-tokens 300] [--tokens 48]
-
 Both get the same prompts, sample at temperature 1 up to the same length, score the samples with a reference model and
 update all the weights, in bf16 where that is fast. The prompts share a system prompt and ask for long replies, so
 nearly every sample runs to the limit. The first step warms up and is not counted.
 """
 
-import argparse
 import asyncio
 import statistics
-import sys
 import tempfile
-from collections.abc import Sequence
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
 from datasets import Dataset
 from transformers import PrinterCallback
 from trl import GRPOConfig, GRPOTrainer
 
-from benchmarks.training import StepTimer
+from benchmarks.speed.comparison import Comparison, MismatchError
+from benchmarks.speed.trainers import StepTimer, trl_settings
 from mulligan import Task
 from mulligan.core.messages import Message
 from mulligan.core.model import Request, Sampling
@@ -39,7 +36,18 @@ from mulligan.training.allocator import keeping_freed_memory
 
 LEARNING_RATE = 1e-6
 LENGTH_TOLERANCE = 0.1
+PROMPT_TOKENS, TRL_ROWS_PER_PASS = 300, 4
 Chat = tuple[Message, ...]
+
+
+class Work(NamedTuple):
+    model: str
+    prompts: int
+    """In each step."""
+    group_size: int
+    tokens: int
+    """The most in a sample."""
+    steps: int = 1
 
 
 class Timing(NamedTuple):
@@ -73,7 +81,7 @@ class ChatGroups:
         return policy.rollout(reward((await policy.complete(request)).message.content))
 
 
-def run_mulligan(options: argparse.Namespace, renderer: Renderer, prompts: Sequence[Chat], folder: Path) -> Timing:
+def run_mulligan(options: Work, renderer: Renderer, prompts: Sequence[Chat], folder: Path) -> Timing:
     settings = PolicySettings(steps=1 + options.steps, group_size=options.group_size)
     fitting = TrainSettings(learning_rate=LEARNING_RATE, batch_size=options.prompts)
     groups, elapsed = ChatGroups(prompts, Sampling(max_tokens=options.tokens)), []
@@ -85,29 +93,22 @@ def run_mulligan(options: argparse.Namespace, renderer: Renderer, prompts: Seque
     return Timing((elapsed[-1] - elapsed[0]) / options.steps, tokens)
 
 
-def run_trl(options: argparse.Namespace, renderer: Renderer, prompts: Sequence[Chat], folder: Path) -> Timing:
+def run_trl(options: Work, renderer: Renderer, prompts: Sequence[Chat], folder: Path) -> Timing:
     """It computes in pure bf16 where that is fast, which is its quickest setting."""
     device, timer = default_device(), StepTimer()
     config = GRPOConfig(
-        output_dir=str(folder),
+        **trl_settings(str(folder)),
         max_steps=1 + options.steps,
         num_generations=options.group_size,
-        per_device_train_batch_size=options.trl_rows_per_pass,
-        gradient_accumulation_steps=options.prompts * options.group_size // options.trl_rows_per_pass,
+        per_device_train_batch_size=TRL_ROWS_PER_PASS,
+        gradient_accumulation_steps=options.prompts * options.group_size // TRL_ROWS_PER_PASS,
         max_completion_length=options.tokens,
         shuffle_dataset=False,
         loss_type="grpo",
         beta=PolicySettings().kl,
         learning_rate=LEARNING_RATE,
-        optim="adamw_torch_fused",
         model_init_kwargs={"dtype": fast_dtype(device)},
-        bf16=fast_dtype(device) == torch.bfloat16,
-        use_cpu=device.type == "cpu",
         activation_checkpointing=False,
-        logging_steps=1,
-        save_strategy="no",
-        report_to="none",
-        disable_tqdm=True,
     )
     trainer = GRPOTrainer(
         load_model(options.model),
@@ -124,31 +125,20 @@ def run_trl(options: argparse.Namespace, renderer: Renderer, prompts: Sequence[C
     return Timing(statistics.mean(timer.seconds[1:]), statistics.mean(lengths[1:]))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--prompts", type=int, default=4, help="in each step")
-    parser.add_argument("--group-size", type=int, default=8)
-    parser.add_argument("--prompt-tokens", type=int, default=300)
-    parser.add_argument("--tokens", type=int, default=48, help="the most in a sample")
-    parser.add_argument("--steps", type=int, default=1, help="timed steps, after one to warm up")
-    parser.add_argument("--trl-rows-per-pass", type=int, default=4, help="TRL's micro-batch size")
-    options = parser.parse_args()
-
-    renderer = Renderer.load(options.model)
-    prompts = chats(renderer, (1 + options.steps) * options.prompts, options.prompt_tokens)
+def grpo(options: Namespace) -> Iterator[Comparison]:
+    small = options.scale < 0.5
+    work = Work(options.model, max(1, round(4 * options.scale)), 4 if small else 8, 8 if small else 48)
+    renderer = Renderer.load(work.model)
+    prompts = chats(renderer, (1 + work.steps) * work.prompts, PROMPT_TOKENS)
     with tempfile.TemporaryDirectory() as folder:
-        ours, theirs = (run(options, renderer, prompts, Path(folder)) for run in (run_mulligan, run_trl))
-    print(f"{options.model} on {default_device()}, {fast_dtype(default_device())}, {torch.get_num_threads()} threads")
-    print(
-        f"{options.prompts} prompts of {len(renderer.prompt(prompts[0], ()))} tokens, {options.group_size} samples each"
-    )
-    for name, timing in (("TRL GRPOTrainer", theirs), ("Mulligan", ours)):
-        print(f"{name:<16}{timing.seconds:7.2f} s a step, {timing.tokens:.1f} tokens a sample")
-    print(f"Speed-up: {theirs.seconds / ours.seconds:.1f}x")
+        ours, theirs = (run(work, renderer, prompts, Path(folder)) for run in (run_mulligan, run_trl))
     if abs(ours.tokens / theirs.tokens - 1) > LENGTH_TOLERANCE:
-        sys.exit("The two sides' samples differ too much in length to compare.")
+        raise MismatchError(f"Mulligan's samples have {ours.tokens:.1f} tokens, and TRL's {theirs.tokens:.1f}")
+    note = (
+        f"{work.prompts} prompts of {len(renderer.prompt(prompts[0], ()))} tokens, each with {work.group_size} samples "
+        f"of {ours.tokens:.0f}"
+    )
+    yield Comparison("GRPO step, sampling included", "TRL `GRPOTrainer`", "none", ours.seconds, theirs.seconds, note)
 
 
-if __name__ == "__main__":
-    main()
+ROWS: dict[str, Callable[[Namespace], Iterable[Comparison]]] = {"grpo": grpo}

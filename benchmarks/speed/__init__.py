@@ -1,0 +1,1 @@
+"""Mulligan beside its peers. Each module that has `ROWS` adds them to `python -m benchmarks.speed`."""

@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from pydantic import BaseModel
 
 import mulligan
+from mulligan.core.launch import is_follower, require_one_process
 
 Run = Annotated[Path, Parameter(help="The run's folder.")]
 Json = Annotated[bool, Parameter(help="Print the result as JSON.")]
@@ -20,8 +21,12 @@ def keywords_of(given: BaseModel | None) -> dict[str, Any]:
 
 
 def do(function: str, as_json: bool, *arguments: object, **keywords: object) -> Any:
+    if function != "train":
+        require_one_process("this command")
     with redirect_stdout(sys.stderr):  # whatever an environment prints must not spoil the JSON
         result = getattr(mulligan, function)(*arguments, **keywords)
+    if is_follower():
+        return result
     if as_json:
         print(result.model_dump_json(indent=2, ensure_ascii=True))
     else:

@@ -192,3 +192,36 @@ def test_a_redacted_log_is_not_replayed_but_is_still_held_out(tmp_path):
     assert imported.replay == {"redacted": 1, "reproduced": 1}
     assert [review.rejection for _, review in stored(tmp_path / "run")] == ["held_out_task", None]
     assert mulligan.audit(tmp_path / "run", env=Payments).violations == []
+
+
+def test_a_value_that_one_episode_gives_away_is_hidden_in_the_tasks_others(tmp_path):
+    asked = user("Ring 4158675309.")
+    dialled = [asked, calls(("a", "dial", {"phone": "4158675309"})), result("a", "ok"), says("Done.")]
+    logs = {"messages": [asked, says("I will.")], "reward": 1}, {"messages": dialled, "reward": 0}
+    mulligan.import_episodes(run := tmp_path / "run", save(tmp_path, *logs))
+    for format in ("openai", "episodes"):
+        exported = mulligan.export(run, format=format, out=tmp_path / "a.jsonl", recorded=True, redact=True)
+        assert exported.rows and not RAW.search(exported.out.read_bytes())
+
+
+@pytest.mark.parametrize("format", ["openai", "episodes"])
+def test_nothing_in_a_redacted_export_confirms_a_guess_and_labels_still_find_their_episodes(tmp_path, format):
+    def exported(name, redact):
+        mulligan.import_episodes(tmp_path / name, save(tmp_path, log()))
+        options = {"format": format, "recorded": True, "provenance": True, "overwrite": True}
+        [row] = runs.read(mulligan.export(tmp_path / name, out=tmp_path / "a.jsonl", redact=redact, **options).out)
+        return row.get("meta", row)
+
+    real, guesses = exported("run", True), [exported("guess", redact) for redact in (False, True)]
+    assert "seed" not in real and exported("run", True) == real
+    assert all(real[name] != guess[name] for guess in guesses for name in ("id", "task_id"))
+    assert mulligan.label(tmp_path / "run", save(tmp_path, {"id": real["id"], "veto": True})).vetoes == 1
+
+
+def test_a_redacted_pair_names_its_sides_as_the_episodes_do(run, tmp_path):
+    [pair], episodes = (
+        runs.read(mulligan.export(run, format=format, out=tmp_path / "a.jsonl", redact=True, provenance=True).out)
+        for format in ("trl-dpo", "episodes")
+    )
+    assert {pair["meta"]["id"], pair["meta"]["rejected"]} == {row["id"] for row in episodes} - {"good", "bad"}
+    assert pair["meta"]["state"] == episodes[0]["state"] != "s"

@@ -15,6 +15,7 @@ STAND_IN = re.compile(
 )
 """What `Redactor` writes. No real address or phone number looks like it."""
 
+_ESCAPED_SPACE = re.compile(r"\\[nrt]")  # in quoted JSON, these end a word
 _LETTERS = r"a-zA-Z0-9\xc0-\u024f"
 _DOMAIN = re.compile(rf"(?:[{_LETTERS}-]{{1,63}}+\.){{1,8}}([a-zA-Z]{{2,24}})(?![a-zA-Z0-9])")
 _MAILBOX_BACKWARDS = re.compile(rf"(?:[{_LETTERS}_.+-]|(?<=[a-zA-Z])'(?=[a-zA-Z]))*+")
@@ -31,6 +32,7 @@ _DOMESTIC = re.compile(
     rf"|0[1-9]\d{{0,3}} \d{{3,4}} \d{{3,4}}|0[1-9](?:[ .]\d\d){{4}}){_END}"
 )
 _SHAPES = bytes.maketrans(b"123456789 .", b"000000000--")
+_LONG_NUMBER = re.compile(r"0(?:[-()]{0,2}0){6,}+")
 _DOMESTIC_SHAPES = ("000-0000", "000-000-000", "00-00-00-00-00")
 _OTHER_LABEL = re.compile(
     r"(?<![a-z])(?:order|invoice|tracking|ref|reference|id|sku|part|serial|account|booking|ticket)"
@@ -63,10 +65,15 @@ _TOKENS = {
         "eyJ": r"(?<![_-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+",
     }.items()
 }
+_TOKEN_CLUES = (  # a search from one letter is quick, so these four passes spare most texts a dozen
+    re.compile(r"_(?:(?<=[sr]k_)|(?<=gh._)|(?<=hf_)|(?<=pat_))"),
+    re.compile(r"-(?:(?<=sk-)|(?<=pat-)|(?<=xox.-))"),
+    re.compile(r"A(?:[KS]IA|Iza)"),
+    re.compile(r"J(?<=eyJ)"),
+)
 _PRIVATE_KEY = re.compile(r"PRIVATE KEY-----\s*+([0-9a-zA-Z+/=\s]{40,}+)")
 _AUTHORIZATION = re.compile(r"B(?:earer|asic) (?=[\w.~+/-]{0,200}[\d=])([\w.~+/=-]{16,}+)", re.ASCII)
-_INTRODUCED = {"@": _PASSWORD_IN_URL, "KEY-": _PRIVATE_KEY, "Bearer ": _AUTHORIZATION, "Basic ": _AUTHORIZATION}
-_SECRET_WORDS = ("passw", "passphrase", "passcode", "secret", "key", "token")
+_INTRODUCED = {"@": _PASSWORD_IN_URL, "K": _PRIVATE_KEY, "B": _AUTHORIZATION}
 _SECRET_FIELD = re.compile(
     r"(?:passw(?:or)?d|passphrase|passcode|secret|(?:api|access|secret|private)[ _-]?key"
     r"|(?:access|auth|api|refresh|session|bearer)[ _-]?token)$"
@@ -80,7 +87,7 @@ _PLACEHOLDER = re.compile(r"[*x.\u2022]+|[<\[{$].*|string|none|null|true|false|p
 
 def find_personal(text: str) -> Found:
     """Each value as the text spells it. A stand-in is none."""
-    plain = text.replace("\\n", "  ").replace("\\r", "  ").replace("\\t", "  ")  # in quoted JSON, these end a word
+    plain = _ESCAPED_SPACE.sub("  ", text)
     lower = plain.encode("ascii", "replace").lower().decode()  # of the same length, which str.lower does not promise
     searches: dict[Kind, Iterator[tuple[int, int]]] = {
         "credential": _credentials(plain, lower),
@@ -129,11 +136,13 @@ def _phones(text: str) -> Iterator[tuple[int, int]]:
     """Bare digits count only after a word such as "phone", since an order number looks the same."""
     found = [*_INTERNATIONAL.finditer(text)] if "+" in text else []
     shape = text.encode().translate(_SHAPES).decode()
-    for start, end in _places(shape, *_DOMESTIC_SHAPES):
+    # What is not in or just before a long number need not be looked for in the whole text.
+    near = "".join(shape[max(0, number.start() - 48) : number.end()] for number in _LONG_NUMBER.finditer(shape))
+    for start, end in _places(shape, *(form for form in _DOMESTIC_SHAPES if form in near)):
         match = _DOMESTIC.search(text, max(0, start - 10), end + 12)
         if match and (match := _DOMESTIC.match(text, match.start())) and not _follows(_OTHER_LABEL, match):
             found.append(match)
-    for _, end in _places(text, *_PHONE_CLUES):
+    for _, end in _places(text, *(clue for clue in _PHONE_CLUES if clue.replace(" ", "-") in near)):
         if "0" in shape[end : end + 24] and (match := _LABELLED.search(text, end, end + 64)):
             found += [match] if _follows(_PHONE_LABEL, match) else []
     return (match.span() for match in found if not _DATE_OR_AMOUNT.fullmatch(match[0]))
@@ -144,16 +153,15 @@ def _follows(label: re.Pattern[str], number: re.Match[str]) -> bool:
 
 
 def _credentials(text: str, lower: str) -> Iterator[tuple[int, int]]:
-    for prefix, pattern in _TOKENS.items():
-        if prefix in text:
-            yield from (found.span() for found in pattern.finditer(text))
+    if any(clue.search(text) for clue in _TOKEN_CLUES):
+        yield from (found.span() for pattern in _TOKENS.values() for found in pattern.finditer(text))
     for clue, pattern in _INTRODUCED.items():
         if clue in text:
             for found in pattern.finditer(text):
                 if not _PLACEHOLDER.fullmatch(found[1]):
                     yield found.start(1), found.start(1) + len(found[1].rstrip().rstrip("."))
-    for _, end in _places(lower, *_SECRET_WORDS):
-        end += next((len(rest) for rest in ("ord", "d") if lower.startswith(rest, end)), 0)
+    for _, end in _places(lower, "pass", "secret", "key", "token"):
+        end += next((len(rest) for rest in ("word", "wd", "phrase", "code") if lower.startswith(rest, end)), 0)
         assigned = _ASSIGNED.match(text, end)
         if assigned and _SECRET_FIELD.search(lower, max(0, end - 16), end):
             value, start = assigned[2] or assigned[3].rstrip(".?"), assigned.start(2 if assigned[2] else 3)

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from itertools import chain
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.imports import import_object, users_code
@@ -49,11 +50,17 @@ class Redactor:
         self._last = 0
 
     def __call__(self, value: Value) -> Value:
-        found = _Values()
-        for key, text in dict.fromkeys(texts_in(value)):
+        return self.hide(value, self.find([value]))
+
+    def find(self, parts: Iterable[object]) -> "Values":
+        found = Values()
+        for key, text in dict.fromkeys(chain.from_iterable(map(texts_in, parts))):
             self._taken.update(re.sub(r"\D", "", old)[-6:] for old in STAND_IN.findall(text))
             for kind, personal in self._find(key, text):
                 found.add(kind, personal)
+        return found
+
+    def hide(self, value: Value, found: "Values") -> Value:
         return with_texts(value, lambda text: self._replace(text, found)) if found.kinds else value
 
     def _search(self, key: str, text: str) -> Found:
@@ -72,7 +79,7 @@ class Redactor:
             for value in dict.fromkeys(filter(None, map(str.strip, values))):
                 yield from (("other", word) for word in _as_words(value, shown) if not STAND_IN.search(word))
 
-    def _replace(self, text: str, found: "_Values") -> str:
+    def _replace(self, text: str, found: "Values") -> str:
         if not (spans := list(found.spans(text))):
             return text
         ends = [0, *(end for _, end in spans)]
@@ -98,7 +105,7 @@ class Redactor:
         return self._last
 
 
-class _Values:
+class Values:
     """Finds any number of values in one pass over a text, as whole words, and the longest first."""
 
     def __init__(self) -> None:

@@ -8,6 +8,7 @@ from mulligan.core.redaction import Redactor
 from mulligan.data.audit import Violation, audit_by_replay, audit_log, is_example
 from mulligan.data.examples import Example, select
 from mulligan.data.exports.episodes import episode_row
+from mulligan.data.exports.redacted import RedactedStore
 from mulligan.data.personal import Tally
 from mulligan.methods.job import for_each
 from mulligan.pipeline.calling import command, wait_for
@@ -49,7 +50,7 @@ async def _audit(run: Path, runner: Runner | None, redact: Redactor | None, conc
         except DamagedError as error:
             violations.append(Violation(guarantee="nothing_vanishes", episode=id, detail=str(error)))
             return
-        shown, diagnosis = redact(told) if redact else told
+        shown, diagnosis = redacted.hide(told, episode.task.fingerprint) if redacted else told
         in_episodes.add(episode_row(shown, diagnosis))
         if review and review.trained and shown.path and id in examples:
             in_examples.add_example(Example(shown, review))
@@ -63,6 +64,7 @@ async def _audit(run: Path, runner: Runner | None, redact: Redactor | None, conc
         violations.extend(found)
 
     with Store.open(run) as store:
+        redacted = RedactedStore(store, redact) if redact else None
         held_out = store.held_out_tasks() | (runner.factory.held_out(dev_share=0) if runner else set())
         examples = {candidate.id for candidate, rejection in select(store, recorded=True) if not rejection}
         episodes = store.episode_ids()

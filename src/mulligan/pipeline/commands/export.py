@@ -16,6 +16,7 @@ from mulligan.data.exports.destination import drafts
 from mulligan.data.exports.episodes import episode_row
 from mulligan.data.exports.format import Json, write_lines
 from mulligan.data.exports.ledger import Ledger
+from mulligan.data.exports.pseudonyms import Pseudonyms
 from mulligan.data.exports.redacted import RedactedStore
 from mulligan.data.exports.rows import Rows, example_rows, pair_rows, with_provenance
 from mulligan.data.exports.tokens import Tokens
@@ -46,7 +47,7 @@ def export(run: Path, options: ExportOptions) -> Exported:
     write = _export_episodes if options.format == "episodes" else _export_examples
     redact = Redactor.named(options.redact)
     with Store.open(run) as store:
-        result = write(store, options, redact)
+        result = write(store, RedactedStore(store, redact) if redact else None, options)
     if not result.rows:
         log.warning("Nothing was exported, so %s is empty: %s.", result.out, _why_empty(result, options))
     if result.personal:
@@ -55,44 +56,45 @@ def export(run: Path, options: ExportOptions) -> Exported:
     return result
 
 
-def _export_episodes(store: Store, options: ExportOptions, redact: Redactor | None) -> Exported:
+def _export_episodes(store: Store, redacted: RedactedStore | None, options: ExportOptions) -> Exported:
     fates: Counter[str | None] = Counter()
-    tally, out = Tally(), options.out
+    tally, out, pseudonyms = Tally(), options.out, Pseudonyms(store)
 
     def rows() -> Iterator[Json]:
         for episode in store.episodes():
             if not options.method or episode.method in options.method:
                 fates[None] += 1
                 told = episode, store.findings.diagnosis(episode.id)
-                tally.add(row := episode_row(*(redact(told) if redact else told)))
-                yield row
+                tally.add(row := episode_row(*(redacted.hide(told, episode.task.fingerprint) if redacted else told)))
+                yield pseudonyms.applied(row) if redacted else row
 
     with drafts(store.folder, out, [], overwrite=options.overwrite) as folder:
         write_lines(rows(), folder / out.name)
     return Exported(**dict(Funnel.of(fates)), out=out, rows=fates[None], files=[out], personal=tally.counts)
 
 
-def _export_examples(store: Store, options: ExportOptions, redact: Redactor | None) -> Exported:
+def _export_examples(store: Store, redacted: RedactedStore | None, options: ExportOptions) -> Exported:
     out, format, tally = options.out, _format(store.folder, options), Tally()
-    shown = RedactedStore(store, redact) if redact else store
+    shown = redacted or store
     card = format.target.beside("card.md")
     beside = [card, *format.side_files()]
     with drafts(store.folder, out, beside, overwrite=options.overwrite) as folder:
         if isinstance(format, TrlDpo):
             ledger, pairs = Ledger(shown), select_pairs(store, options.method, guided=options.guided)
-            examples = pair_rows(
-                shown, map(shown.pair, pairs) if isinstance(shown, RedactedStore) else pairs, format, ledger
-            )
+            examples = pair_rows(shown, map(redacted.pair, pairs) if redacted else pairs, format, ledger)
         else:  # rows may be token ids, so their episodes are counted in their place
             ledger = Ledger(shown, tally.add_example)
             examples = example_rows(shown, select(shown, options.method, recorded=options.recorded), format, ledger)
         examples = _counted(examples, tally, text=isinstance(format, TrlDpo), meta=options.provenance)
+        if redacted and options.provenance:
+            pseudonyms = Pseudonyms(store)
+            examples = ((rows, pseudonyms.applied(provenance)) for rows, provenance in examples)
         plain = chain.from_iterable(rows for rows, _ in examples)
         format.write(
             with_provenance(examples, format, ledger, folder) if options.provenance else plain, folder / out.name
         )
         tally.add([list(ledger.families), ledger.sources])
-        described = data_card(format, ledger, tally.counts, redacted=bool(redact))
+        described = data_card(format, ledger, tally.counts, redacted=bool(redacted))
         for name, text in {card: described, **format.side_files()}.items():
             (folder / name).write_text(text, "utf-8", newline="\n")
     files = [out, *(out.parent / name for name in beside)]

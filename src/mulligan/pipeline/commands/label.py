@@ -9,6 +9,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import parse
 from mulligan.core.record import Record
 from mulligan.core.rows import column_key, is_csv, read_rows
+from mulligan.data.exports.pseudonyms import Pseudonyms
 from mulligan.data.review import review_log
 from mulligan.diagnosis.investigation import labelled
 from mulligan.store import Store
@@ -26,8 +27,9 @@ def label(run: str | Path, file: str | Path) -> Labelled:
     """Load outcomes, wrong turns and vetoes from CSV or JSON Lines. Either every label is stored, or none is."""
     with Store.open(run, "write") as store:
         labels: dict[str, Label] = {}
+        pseudonyms = Pseudonyms(store)
         for place, row in _rows(Path(file)):
-            episode = store.find(str(row.pop("id", "")), where=f"{place}: ")
+            episode = store.find(pseudonyms.real(str(row.pop("id", ""))), where=f"{place}: ")
             if unknown := [key for key in row if key not in Label.model_fields]:
                 raise MulliganError(f"{place}: unknown column {unknown[0]!r}; use id, {', '.join(Label.model_fields)}")
             earlier = store.findings.label(episode.id) or Label()

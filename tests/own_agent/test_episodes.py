@@ -117,6 +117,33 @@ def test_the_address_takes_only_its_episodes_key_and_the_key_is_not_stored():
     assert "crash: the agent raised ValueError: bad key [key] (test_episodes.py" in verdict.error
 
 
+@pytest.mark.parametrize("turn", [call("transfer"), together(call("balance"), call("transfer"))])
+def test_a_loop_that_dies_of_the_models_invalid_call_has_failed(turn):
+    runner = own(converse)
+    episode = play(runner, in_turn(turn))
+    assert (episode.verdict.outcome, episode.verdict.stop_reason) == ("failed", "aborted")
+    assert episode.path[-1].error == "invalid"
+    assert branch_of(episode, runner, in_turn(DEPOSIT, "Done."), 2).passed
+
+
+def test_a_loop_that_keeps_its_original_tools_is_unscored():
+    class Asked(Bank):
+        def verify(self, answer):
+            return answer == "It is 7."
+
+    runner = own(converse, Asked, run=lambda harness, calls: ["7"])
+    verdict = play(runner, in_turn(call("balance"), "It is 7.")).verdict
+    assert (verdict.outcome, verdict.error.partition(":")[0]) == ("unscored", "own_tools")
+    assert play(runner, in_turn(DEPOSIT, "It is 7.")).passed  # a write may be blocked
+
+
+def test_a_script_can_hold_a_question_that_no_simulated_user_answered():
+    task = Task(id="1", prompt="Deposit.", data={"amount": 11}, user="You want to deposit 11.")
+    model, script = in_turn(None, None, DEPOSIT, "Done."), ["How much?", call("balance")]
+    assert play(own(converse), model, task=task, user=Scripted(lambda request: "[END]"), context=script).passed
+    assert [message.content for message in model.requests[0].history[2:]] == ["How much?", "", "0"]
+
+
 def test_the_order_of_parallel_calls_decides_nothing():
     def in_threads(harness, calls):
         with ThreadPoolExecutor() as pool:

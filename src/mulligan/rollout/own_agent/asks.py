@@ -39,7 +39,8 @@ class UserRequest:
 
 @dataclass(frozen=True)
 class Returned:
-    pass
+    crash: str = ""
+    """The exception that ended the loop, if one did."""
 
 
 Ask = TurnRequest | SideRequest | ToolCall | UserRequest | Returned

@@ -45,6 +45,7 @@ class Driver:
     guidance: str
     restored: Callable[[Path], AbstractAsyncContextManager[Session]]
     _proposal: _Proposal | None = None
+    _last_turn: Message | None = None
     _branch_point: Anchor | None = None
     _turns: int = 0
     _asks: int = 0
@@ -63,6 +64,7 @@ class Driver:
             reply = await self._answer(ask)
             if isinstance(reply, _Stop):
                 self.follower.require_collected(at_end=reply.reason != "ended")
+                self.follower.require_our_tools()
                 return reply.reason
             answer.set_result(reply)
         return known_stop
@@ -77,9 +79,8 @@ class Driver:
                 return await self._call(ask)
             case UserRequest():
                 return await self._user()
-            case Returned():
-                await self._settle(delivered=True)
-                return self._returned()
+            case Returned(crash):
+                return await (self._crashed(crash) if crash else self._returned())
 
     async def _turn(self, request: Context) -> Completion | _Stop:
         await self._settle(delivered=False)
@@ -108,7 +109,7 @@ class Driver:
             cut = completion.message.model_copy(update={"tool_calls": ()})
             self._session.show(Event(kind="interrupted", author="policy", message=cut, view=self._view(proposal)))
             return _Stop("max_tokens")
-        self._proposal = proposal
+        self._proposal, self._last_turn = proposal, proposal.message
         return replace(completion, message=proposal.message)
 
     async def _side_call(self, request: Context) -> Completion:
@@ -155,6 +156,7 @@ class Driver:
 
     async def _user(self) -> str | _Stop:
         await self._settle(delivered=True)
+        self._last_turn = None
         follower, session = self.follower, self._session
         follower.require_collected()
         if follower.caught_up:
@@ -166,7 +168,15 @@ class Driver:
         words = follower.words()
         return _Stop("ended") if session.ended and follower.caught_up else words
 
-    def _returned(self) -> _Stop:
+    async def _crashed(self, crash: str) -> _Stop:
+        """A loop that dies of an invalid call shows the model's failure, which must count as one."""
+        if not (self._last_turn and (self._last_turn.malformed or any(self._are_invalid(self._last_turn)))):
+            raise AgentError(f"crash: the agent raised {crash}")
+        await self._settle(delivered=False)
+        return _Stop("aborted")
+
+    async def _returned(self) -> _Stop:
+        await self._settle(delivered=True)
         session = self._session
         if any(event.author != "loop" and event.message.role == "assistant" for event in self.follower.ahead):
             raise self.follower.divergence("returned, where the model had gone on")
@@ -181,8 +191,7 @@ class Driver:
         if (proposal := self._proposal) is None:
             return
         message = proposal.message
-        with environment_code():  # a framework answers an invalid call by itself, and nothing would have run
-            are_invalid = [self._session.environment.reject(call) is not None for call in message.tool_calls]
+        are_invalid = self._are_invalid(message)  # a framework answers such a call, and nothing would have run
         if all(are_invalid) if are_invalid else delivered or message.malformed:
             await self._execute(proposal)
             return
@@ -190,6 +199,10 @@ class Driver:
         self._session.path += interrupted(turn, SKIPPED)
         self._proposal = None
         self.follower.advance(1)
+
+    def _are_invalid(self, turn: Message) -> list[bool]:
+        with environment_code():
+            return [self._session.environment.reject(call) is not None for call in turn.tool_calls]
 
     async def _execute(self, proposal: _Proposal) -> None:
         self._proposal = None

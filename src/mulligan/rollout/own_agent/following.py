@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mulligan.core.contexts import Context, context_at, view_of
+from mulligan.core.contexts import Context, context_at, recorded_contexts, view_of
 from mulligan.core.errors import ReplayError
 from mulligan.core.messages import Message, ToolCall
 from mulligan.core.tree import Event, Path, SideCall, executed_calls
@@ -71,9 +71,7 @@ class Follower:
             if event.message.role == "assistant":
                 self._check_or_record(index, self.insertions.applied(request))
             self.advance(1)
-            # A loop may return after its answer, so an answer that draws a correction is kept from it.
-            is_corrected = not (event.message.tool_calls or self.caught_up) and path[self._next].kind == "note"
-            if event.kind == "note" or (is_corrected and event.kind != "result"):
+            if event.kind == "note" or (not self.caught_up and _draws_no_reply(event, path[self._next])):
                 self.insertions.add(event.message, request)
             elif event.kind != "result":
                 return event.message
@@ -119,6 +117,18 @@ class Follower:
                 raise self.divergence(f"did not call {result.call} by itself, as it had before")
         self._uncollected = [result for result in self._uncollected if result.by_loop]
 
+    def require_our_tools(self) -> None:
+        """A loop that still runs its original tools shows the model results that no replay can vouch for."""
+        path = self.session.path
+        if any(call.error != "invalid" for call in executed_calls(path)):
+            return
+        reads = {tool.name for tool in path[0].tools if tool.effect == "read"}
+        shown = {message.tool_call_id for context in recorded_contexts(path).values() for message in context.messages}
+        skipped = (event for event in path[self._branch :] if event.kind == "interrupted")
+        for call in (call for event in skipped for call in event.message.tool_calls):
+            if call.name in reads and call.id in shown:
+                raise AgentError(f"own_tools: the agent answered {call.name} by itself; make it call harness.tools")
+
     def divergence(self, what: str) -> ReplayError:
         return ReplayError(f"divergence: at message {self._next}, the agent {what}")
 
@@ -138,6 +148,13 @@ class Follower:
             system = request.messages[0] if request.messages[0].role == "system" else Message(role="system")
             self.session.path = (root.model_copy(update={"author": "log", "message": system}), *rest)
         self._owns_root = False
+
+
+def _draws_no_reply(turn: Event, following: Event) -> bool:
+    """After an answer a loop returns, or waits for its user. So one that a correction follows is kept from it, as is
+    a script's question to a simulated user, who takes no part in a script."""
+    goes_on = following.kind == "note" or turn.kind == following.kind == "action"
+    return goes_on and turn.kind != "result" and not turn.message.tool_calls
 
 
 def _is_unspoken(event: Event) -> bool:

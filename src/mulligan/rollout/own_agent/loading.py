@@ -20,7 +20,7 @@ from mulligan.core.record import digest, storable
 from mulligan.core.tasks import Task
 from mulligan.core.tree import Event
 from mulligan.envs.schemas import innermost
-from mulligan.rollout.own_agent.asks import AgentError, Line, Returned
+from mulligan.rollout.own_agent.asks import Line, Returned
 from mulligan.rollout.own_agent.comparing import without_clocks
 from mulligan.rollout.own_agent.harness import Harness
 
@@ -67,8 +67,7 @@ class OwnLoop:
                     asyncio.run(_awaited(work))
                 line.ask(Returned())
             except BaseException as error:
-                crash = describe(error).replace(key, "[key]")
-                line.ask(AgentError(f"crash: the agent raised {crash}"))
+                line.ask(Returned(crash=describe(error).replace(key, "[key]")))
             unwound.set_result(None)
 
         async with serving(line, root.tools, key) as url:

@@ -88,6 +88,22 @@ def test_a_named_dev_split_is_held_out_without_a_share(tmp_path):
     assert factory.with_relatives({a, d}) == {a, b, d}
 
 
+def test_no_test_task_reaches_training_by_a_type_a_files_name_or_an_edit(tmp_path):
+    text = 'prompt,split,group,user\nA,train,1,"[""Yes.""]"\nB,test,2,\nC,train,2,\n'
+    tasks = task_file(tmp_path, text, types={"split": str, "group": int, "user": list[str]}, test_share=0)
+    assert split_of(EnvironmentFactory(with_tasks(tasks)).tasks) == {"A": "train", "B": "test"}
+    assert tasks("train")[0] == Task(id="tasks-2", prompt="A", group="1", data={"group": 1}, user=["Yes."])
+    assert split_of(TaskFile({"train": tmp_path / "tasks.csv"}))["B"] == "test"
+    assert set(split_of(TaskFile({"test": tmp_path / "tasks.csv"})).values()) == {"test"}
+    (tmp_path / "tasks.csv").write_text(text.replace("A,train", "A,test"))
+    assert split_of(tasks)["A"] == "test"
+
+
+def test_a_column_of_user_names_can_stay_data(tmp_path):
+    [task] = task_file(tmp_path, "prompt,user\nHi,ada\n", types={"user": str}, test_share=0)("train")
+    assert (task.user, task.data) == (None, {"user": "ada"})
+
+
 def test_a_log_of_a_dev_task_is_held_out(tmp_path):
     rows = [task.model_dump() | {"split": "dev"} for task in Bank.tasks("train")]
     env = with_tasks(TaskFile(save(tmp_path, *rows, name="tasks.jsonl")), Bank)

@@ -4,9 +4,8 @@ import json
 import re
 import sys
 from collections.abc import Mapping
-from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -44,10 +43,10 @@ class TaskFile:
         test_share: float = 0.2,
         dev_share: float = 0.0,
     ) -> None:
-        self._files = (
-            {_split(name, "TaskFile"): path for name, path in file.items()}
+        self._files: list[tuple[Split | None, str | Path]] = (
+            [(_split(name, "TaskFile"), path) for name, path in file.items()]
             if isinstance(file, Mapping)
-            else {None: file}
+            else [(None, file)]
         )
         if min(test_share, dev_share) < 0 or test_share + dev_share > 1:
             raise MulliganError("TaskFile: test_share and dev_share are shares of 1, such as 0.2 and 0.1")
@@ -55,21 +54,27 @@ class TaskFile:
         given = {"prompt": prompt, "id": id, "family": family, "group": group, "user": user, "split": split}
         self._prompt, self._named = prompt, [*filter(None, given.values()), *(types or ())]
         self._roles = {role: column_key(name or role) for role, name in given.items()}
-        for role in [role for role, name in given.items() if not name and role in map(column_key, self._named)]:
-            del self._roles[role]  # that column has been given another use
         self._types = {column_key(name): TypeAdapter(kind) for name, kind in (types or {}).items()}
+        # A column can be given another use. A type alone is one only for `user`, where it may be a user's name.
+        taken = {column_key(name) for name in given.values() if name}
+        if "user" in self._types and self._types["user"].core_schema["type"] != "list":
+            taken.add("user")
+        for role in [role for role, name in given.items() if not name and role in taken]:
+            del self._roles[role]
         self._folder = Path.cwd()
+        self._loaded: tuple[object, list[tuple[Split, Task]]] = (None, [])
 
     def __set_name__(self, owner: type, name: str) -> None:
         if source := getattr(sys.modules.get(owner.__module__), "__file__", None):
             self._folder = Path(source).resolve().parent
 
     def __call__(self, split: str) -> list[Task]:
-        return [task for own, task in self._tasks if own == split]
-
-    @cached_property
-    def _tasks(self) -> list[tuple[Split, Task]]:
-        return [task for split, file in self._files.items() for task in self._read(self._folder / file, split)]
+        """An edited file is read again, since in a notebook the class outlives a command."""
+        files = [(self._folder / file, own) for own, file in self._files]
+        version = [file.is_file() and (file.stat().st_size, file.stat().st_mtime_ns) for file, _ in files]
+        if self._loaded[0] != version:
+            self._loaded = version, [task for file, own in files for task in self._read(file, own)]
+        return [task for own, task in self._loaded[1] if own == split]
 
     def _read(self, file: Path, split: Split | None) -> list[tuple[Split, Task]]:
         rows = list(read_rows(file, self._prompt))
@@ -88,10 +93,10 @@ class TaskFile:
         for line, row in rows:
             where, cells = f"{file}, line {line}", {column_key(name): cell for name, cell in row.items()}
             task = self._task(row, cells, where, f"{file.stem}-{line}")
-            if not split and self._roles.get("split", "") in columns:
-                tasks.append((_split(cells.get(self._roles["split"]), where), task))
-            else:
-                tasks.append((split or self._hashed_split(task), task))
+            named = [split] if split else []
+            if (column := self._roles.get("split", "")) in columns and (cells.get(column) or not split):
+                named.append(_split(cells.get(column), where))
+            tasks.append((max(named, key=get_args(Split).index) if named else self._hashed_split(task), task))
         return tasks
 
     def _task(self, row: dict[str, Any], cells: dict[str, Any], where: str, id: str) -> Task:
@@ -101,7 +106,10 @@ class TaskFile:
             raise MulliganError(f"{where}: {self._prompt} is empty; fill it in, or remove the row")
         data = {}
         for name, cell in row.items():
-            if (key := column_key(name)) in self._types:
+            key = column_key(name)
+            if key in self._types and key == self._roles.get("user"):
+                fields["user"] = _typed(cell, self._types[key], f"{where}: {name}") or None
+            elif key in self._types and key != self._roles.get("split"):
                 data[name] = _typed(cell, self._types[key], f"{where}: {name}")
             elif key == "data" and isinstance(cell, dict):
                 data |= cell

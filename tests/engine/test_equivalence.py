@@ -1,6 +1,7 @@
 """The engine computes what plain transformers computes."""
 
 import asyncio
+import copy
 import random
 
 import pytest
@@ -139,6 +140,19 @@ def test_large_key_biases_survive_bf16():
         projection.bias.data[3::4] = 64
     (trace,) = ask_together(Engine(model.bfloat16()), [tokens(30, seed=0)], Sampling(max_tokens=10))
     assert_as_transformers(model.float(), trace, temperature=1, tolerance=0.15)
+
+
+def test_bf16_follows_new_weights_and_leaves_the_model_trainable():
+    model, prompts = tiny_model("qwen2").bfloat16(), [tokens(600, seed=0), tokens(9, seed=1)]
+    engine, ids = Engine(model), torch.tensor([prompts[1]])
+    ask_together(engine, prompts)
+    engine.weights_changed()
+    model(ids, labels=ids).loss.backward()
+    assert all(weight.grad is not None for weight in model.parameters())
+    for name, weight in model.named_parameters():
+        weight.data.mul_(0.5).add_(0.1 * name.endswith("bias"))
+    for trace in ask_together(engine, prompts, Sampling(max_tokens=10)):
+        assert_as_transformers(copy.deepcopy(model).float(), trace, temperature=1, tolerance=0.05)
 
 
 def test_a_lora_adapter():

@@ -32,6 +32,10 @@ def can_pack(config: PreTrainedConfig) -> bool:
     return config.model_type in PACKED_MODEL_TYPES and causal and not rescales_positions(config)
 
 
+def has_experts(config: PreTrainedConfig) -> bool:
+    return bool(getattr(config, "num_experts_per_tok", None))
+
+
 def rescales_positions(config: PreTrainedConfig) -> bool:
     """Whether the rotary frequencies change with the sequence's length, which makes cached keys stale."""
     rope = getattr(config.get_text_config(), "rope_parameters", None) or {}

@@ -1,5 +1,6 @@
 """Arranging a forward pass into a few rectangles of attention, with little padding and each shared prefix read once."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ _GROUP_COST = 3000  # of launching one more group
 _QUERIES_PER_READ = 6  # scoring a key against this many queries costs as much as reading it
 _MAX_GROUP_COST = 30_000  # bounds the temporaries
 _PREFIX_STEP = 16
+_STATIC_TOKENS, _STATIC_KEYS = 256, 2**17  # beyond these, a GPU is busy enough without a graph
+_LEAST_STATIC_TOKENS, _LEAST_STATIC_KEYS = 8, 128
 
 
 @dataclass(frozen=True)
@@ -29,12 +32,36 @@ class Group:
     spans: Sequence[Span]
     shared: int
     """How many leading slots the spans have in common. These come before every query."""
+    widths: tuple[int, int] | None = None
+    """How many shared keys and own keys to pad to, where the shape must be one of few."""
 
 
 def group_spans(spans: Sequence[Span]) -> Iterator[Group]:
     while spans:
         family, spans, shared = _largest_family(spans)
         yield from _split_by_shape(family, shared)
+
+
+def static_group(spans: Sequence[Span]) -> Group | None:
+    """The whole pass as one group whose sizes are powers of two, or None if it is too large.
+
+    Each token is a span of its own, so a pass has the same shape whether or not it also reads a short tool result.
+    """
+    tokens = _power_of_two(sum(span.count for span in spans), _LEAST_STATIC_TOKENS)
+    if tokens > _STATIC_TOKENS:
+        return None
+    cached = range(min(span.start for span in spans))
+    shared = bisect_left(cached, True, key=lambda index: len({span.path[index] for span in spans}) > 1)
+    own = _power_of_two(max(len(span.path) for span in spans) - shared, _LEAST_STATIC_KEYS)
+    if tokens * own > _STATIC_KEYS:
+        return None
+    singles = [Span(span.path[: span.start + i + 1], 1, span.row + i) for span in spans for i in range(span.count)]
+    singles += [Span(singles[0].path, 1, row) for row in range(len(singles), tokens)]
+    return Group(singles, shared, (_power_of_two(shared, _LEAST_STATIC_KEYS), own))
+
+
+def _power_of_two(size: int, least: int) -> int:
+    return max(least, 1 << (size - 1).bit_length())
 
 
 def _largest_family(spans: Sequence[Span]) -> tuple[Sequence[Span], Sequence[Span], int]:

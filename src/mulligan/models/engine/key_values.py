@@ -11,13 +11,14 @@ class KeyValueStore:
 
     def __init__(self, slots: int, heads: int, device: torch.device) -> None:
         self._slots, self._heads, self.device = slots, heads, device
+        self._first_rows = torch.arange(heads, device=device)[:, None] * slots
         self._layers: dict[int, tuple[Tensor, Tensor]] = {}
         self._scratch = torch.empty(0)
 
     def rows(self, slots: ArrayLike) -> Tensor:
         """Where these slots are in any table, head by head."""
-        rows = np.arange(self._heads)[:, None] * self._slots + np.asarray(slots, dtype=np.int64).ravel()
-        return torch.from_numpy(rows.ravel()).to(self.device)
+        within_head = torch.from_numpy(np.asarray(slots, dtype=np.int64).ravel()).to(self.device)
+        return (self._first_rows + within_head).flatten()
 
     def write(self, layer: int, rows: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """Store a key and a value of shape [heads, tokens, features], and give the layer's two tables."""
@@ -32,8 +33,11 @@ class KeyValueStore:
     def read(self, table: Tensor, rows: Tensor, batches: int) -> Tensor:
         """These rows as [batches, keys, features], valid until the next read.
 
-        One buffer serves every read, because faulting in fresh memory takes several times as long as the copy.
+        On a CPU one buffer serves every read, because faulting in fresh memory takes several times as long as the copy.
         """
-        if len(self._scratch) < len(rows):
-            self._scratch = table.new_empty(2 * len(rows), table.shape[1])
-        return torch.index_select(table, 0, rows, out=self._scratch[: len(rows)]).view(batches, -1, table.shape[1])
+        count, features = rows.shape[0], table.shape[1]
+        if not table.is_cpu:
+            return table.index_select(0, rows).view(batches, -1, features)
+        if self._scratch.shape[0] < count:
+            self._scratch = table.new_empty(2 * count, features)
+        return torch.index_select(table, 0, rows, out=self._scratch[:count]).view(batches, -1, features)

@@ -1,13 +1,16 @@
 """Continuous batching: each forward pass packs the uncached tokens of many jobs, prompts and samples alike."""
 
 from collections.abc import Sequence
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from mulligan.models.engine.attention import IMPLEMENTATION, PackedPass
-from mulligan.models.engine.grouping import Span
+from mulligan.models.engine.attention import IMPLEMENTATION, PackedPass, Token
+from mulligan.models.engine.blocked_weights import BlockedWeights
+from mulligan.models.engine.graphs import Graphs, can_capture
+from mulligan.models.engine.grouping import Span, group_spans, static_group
 from mulligan.models.engine.job import Job
 from mulligan.models.engine.key_values import KeyValueStore
 from mulligan.models.engine.prefix_cache import PrefixCache
@@ -23,10 +26,11 @@ class PackedRunner:
         self._store = KeyValueStore(capacity + 1, model.config.num_key_value_heads, model.device)
         self._spare_slot = capacity  # takes the keys that nobody will read
         self._paths: dict[Job, list[int]] = {}
+        self._graphs = Graphs(model) if can_capture(model) else None
 
     def advance(self, jobs: Sequence[Job]) -> tuple[list[Job], Tensor]:
         spans: list[Span] = []
-        tokens: list[tuple[int, int, int]] = []  # id, position, and the slot to write
+        tokens: list[Token] = []
         last_rows: dict[int, int] = {}  # by slot, so that jobs with equal histories share a row
         ready: list[Job] = []
         budget = _PROMPT_TOKENS_PER_PASS
@@ -64,22 +68,43 @@ class PackedRunner:
             self.release(job)
         return needed <= self._cache.available
 
+    @cached_property
+    def _weights(self) -> BlockedWeights:
+        """Copied on the first pass, since the weights may still change after a runner is made."""
+        return BlockedWeights(self._model)
+
     @torch.inference_mode()
-    def _forward(self, tokens: list[tuple[int, int, int]], spans: list[Span], rows: list[int]) -> Tensor:
+    def _forward(self, tokens: list[Token], spans: list[Span], rows: list[int]) -> Tensor:
+        eager = partial(self._run_eagerly, tokens, spans, rows)
+        if rows and self._graphs and self._graphs.usable and (group := static_group(spans)):
+            static = PackedPass(self._store, [group], self._padded(tokens, len(group.spans)))
+            return self._graphs.run(static, rows, self._run_model, eager)
+        return eager()
+
+    def _run_eagerly(self, tokens: list[Token], spans: list[Span], rows: list[int]) -> Tensor:
+        padded = self._padded(tokens, _TOKEN_STEP) if len(tokens) > _TOKEN_STEP else tokens
+        kept = torch.tensor(rows, dtype=torch.int64, device=self._model.device)
+        return self._run_model(PackedPass(self._store, list(group_spans(spans)), padded), kept)
+
+    def _padded(self, tokens: list[Token], step: int) -> list[Token]:
+        return tokens + [(0, 0, self._spare_slot)] * (-len(tokens) % step)
+
+    def _run_model(self, packed: PackedPass, rows: Tensor | None = None) -> Tensor:
+        """The logits of these rows, or of all."""
         model = self._model
-        padding = [(0, 0, self._spare_slot)] * (-len(tokens) % _TOKEN_STEP if len(tokens) > _TOKEN_STEP else 0)
-        ids, positions, slots = zip(*tokens, *padding, strict=True)
+        packed.forget_masks()
         original = model.config._attn_implementation
         model.config._attn_implementation = IMPLEMENTATION
         try:
             # The whole model runs, not just its body, because some heads scale or cap their logits.
-            logits: Tensor = model(
-                input_ids=torch.tensor([ids], device=model.device),
-                position_ids=torch.tensor([positions], device=model.device),
-                logits_to_keep=torch.tensor(rows, dtype=torch.int64, device=model.device),
-                use_cache=False,
-                packed_pass=PackedPass(self._store, spans, slots),
-            ).logits
+            with self._weights.in_use():
+                logits: Tensor = model(
+                    input_ids=packed.ids,
+                    position_ids=packed.positions,
+                    logits_to_keep=0 if rows is None else rows,
+                    use_cache=False,
+                    packed_pass=packed,
+                ).logits
         finally:
             model.config._attn_implementation = original
         return logits[0]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import groupby
 
 import torch
 from torch import Tensor
@@ -9,34 +10,36 @@ from torch import Tensor
 from mulligan.core.errors import ModelError
 from mulligan.models.engine.job import Job
 
-_ROWS_AT_ONCE = 8  # keeps the vocabulary-wide temporaries in the processor's cache
+_ROWS_ON_A_CPU = 8  # keeps the vocabulary-wide temporaries in the processor's cache
+_ROWS_ON_A_GPU = 128  # each batch waits for its results
 _MIN_TEMPERATURE = 1e-20  # dividing by less could overflow
 
 
 def sample(jobs: Sequence[Job], logits: Tensor) -> None:
     """Append one token to each job, given its row of `logits`."""
-    by_settings: dict[tuple[float, float], list[int]] = {}
-    for row, job in enumerate(jobs):
-        by_settings.setdefault((job.sampling.temperature, job.sampling.top_p), []).append(row)
+    at_once = _ROWS_ON_A_CPU if logits.is_cpu else _ROWS_ON_A_GPU
     # Two buffers serve every batch, because faulting in fresh memory takes several times as long as the arithmetic.
-    buffers = logits.new_empty(2, _ROWS_AT_ONCE, logits.shape[-1], dtype=torch.float32)
-    for (temperature, top_p), alike in by_settings.items():
-        for start in range(0, len(alike), _ROWS_AT_ONCE):
-            rows = alike[start : start + _ROWS_AT_ONCE]
-            scores, probs = buffers[:, : len(rows)]
-            for target, row in zip(scores, rows, strict=True):
-                target.copy_(logits[row])
-            if temperature not in (0, 1):
-                scores /= max(temperature, _MIN_TEMPERATURE)
-            torch.softmax(scores, -1, out=probs)
-            if probs[:, 0].isnan().any():  # softmax spreads a NaN over its row
-                raise ModelError("The model's logits are not numbers. If it was just trained, lower the learning rate.")
-            if temperature == 0:
-                tokens = scores.argmax(-1, keepdim=True)
-            else:
-                tokens = _draw(probs, top_p, [jobs[row] for row in rows], scratch=scores)
-            for row, token, prob in zip(rows, tokens.tolist(), probs.gather(-1, tokens).tolist(), strict=True):
-                jobs[row].append(token[0], math.log(prob[0]))
+    buffers = logits.new_empty(2, at_once, logits.shape[-1], dtype=torch.float32)
+    settings = [(row // at_once, job.sampling.temperature, job.sampling.top_p) for row, job in enumerate(jobs)]
+    for (_, temperature, top_p), alike in groupby(range(len(jobs)), settings.__getitem__):
+        first, *others = alike
+        rows = slice(first, first + 1 + len(others))
+        scores, probs = buffers[:, : 1 + len(others)]
+        scores.copy_(logits[rows])
+        if temperature not in (0, 1):
+            scores /= max(temperature, _MIN_TEMPERATURE)
+        torch.softmax(scores, -1, out=probs)
+        if probs[:, 0].isnan().any():  # softmax spreads a NaN over its row
+            raise ModelError("The model's logits are not numbers. If it was just trained, lower the learning rate.")
+        tokens = _likeliest(scores) if temperature == 0 else _draw(probs, top_p, jobs[rows], scratch=scores)
+        for job, token, prob in zip(jobs[rows], tokens.tolist(), probs.gather(-1, tokens).tolist(), strict=True):
+            job.append(token[0], math.log(prob[0]))
+
+
+def _likeliest(scores: Tensor) -> Tensor:
+    if scores.is_cpu:  # where numpy's is ten times as fast
+        return torch.from_numpy(scores.numpy().argmax(-1, keepdims=True))
+    return scores.argmax(-1, keepdim=True)
 
 
 def _draw(probs: Tensor, top_p: float, jobs: Sequence[Job], scratch: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ _IDLE_SECONDS = 0.5  # then the thread ends, since a second pool of OpenMP threa
 class Worker:
     def __init__(self, model: nn.Module, new_runner: Callable[[], Runner], max_batch: int) -> None:
         self._model, self._new_runner, self._max_batch = model, new_runner, max_batch
+        self._modules = list(model.modules())  # too slow to walk for each pass
         self.weights_version = 0
         self._runner = new_runner()
         self._jobs: list[Job] = []
@@ -44,6 +45,7 @@ class Worker:
     def weights_changed(self) -> None:
         with self._turnstile, self._stepping:
             self.weights_version += 1
+            self._modules = list(self._model.modules())
             self._runner = self._new_runner()
             for job in self._jobs:
                 job.restart()
@@ -83,7 +85,7 @@ class Worker:
         if self._closed:
             raise ModelError("The engine is closed.")
         if batch := [job for job in self._jobs if not job.cancelled][: self._max_batch]:
-            with _evaluating(self._model):
+            with _evaluating(self._modules):
                 sample(*self._runner.advance(batch))
         # Callers hear only now, when the model is as they left it.
         for job in [job for job in self._jobs if job.finished or job.cancelled]:
@@ -107,8 +109,8 @@ def _release_openmp_threads() -> None:
 
 
 @contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
-    training = [module for module in model.modules() if module.training]
+def _evaluating(modules: list[nn.Module]) -> Iterator[None]:
+    training = [module for module in modules if module.training]
     for module in training:
         module.training = False
     try:

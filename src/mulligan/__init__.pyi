@@ -50,6 +50,7 @@ from .pipeline.commands.show import show as show
 from .pipeline.commands.skills import skills as skills
 from .pipeline.commands.stats import stats as stats
 from .pipeline.commands.train import train as train
+from .pipeline.commands.view import view as view
 from .pipeline.estimates.result import Estimate as Estimate
 from .rollout.branching import Branch as Branch
 from .rollout.own_agent.harness import Harness as Harness

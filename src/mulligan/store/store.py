@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 from mulligan.core.episode import Episode, History, Origin, Review
 from mulligan.core.errors import DamagedError, MulliganError
@@ -129,6 +130,18 @@ class Store:
             " coalesce(sum(json_extract(e.body, '$.usage.sampled_tokens')), 0)"
             " FROM episodes e GROUP BY 1, 2, 3, 4"
         )
+
+    def outlines(self) -> Iterator[tuple[str, str, str, str, str, str | None]]:
+        """Each episode's id, method, outcome, task id, family and parent, without reading its path."""
+        return self._db.execute(
+            "SELECT id, method, outcome, json_extract(body, '$.task.id'),"
+            " coalesce(json_extract(body, '$.task.family'), 'default'), json_extract(body, '$.parent') FROM episodes"
+        )
+
+    def settings_of(self, stage: str) -> dict[str, dict[str, Any]]:
+        """By job, oldest first."""
+        rows = self._db.execute("SELECT id, settings FROM jobs WHERE stage = ? ORDER BY rowid", (stage,))
+        return {job: json.loads(settings) for job, settings in rows}
 
     def held_out_tasks(self) -> set[str]:
         return {task for (task,) in self._db.execute("SELECT task FROM episodes WHERE split != 'train'")}

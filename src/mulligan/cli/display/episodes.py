@@ -4,13 +4,9 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from mulligan.cli.display.base import Parts, parts
-from mulligan.cli.display.formatting import (
-    dialogue,
-)
-from mulligan.core.contexts import Context, known_before, recorded_contexts
-from mulligan.core.messages import Message
-from mulligan.core.tree import Path
+from mulligan.cli.display.formatting import dialogue
 from mulligan.pipeline.commands.show import Reviewed, Shown
+from mulligan.report.loops import loop_notes
 
 _MARGIN = " " * 18
 
@@ -33,32 +29,11 @@ def _episode(shown: Reviewed, start: int) -> Iterator[str]:
     fate = f"; {review.rejection or f'accepted ({review.scope})'}" if review else ""
     verdict = f"{episode.verdict.outcome} ({episode.verdict.stop_reason}){fate} {episode.verdict.error}"
     yield f"{episode.id[:8]} {episode.method}, task {episode.task.id}: {verdict}"
+    if episode.parent and not start:
+        yield f"  branched from {episode.parent[:8]}"
     if episode.guidance:
         yield f"  withheld guidance: {episode.guidance}"
-    contexts, path = recorded_contexts(episode.path), episode.path
-    for index, line in enumerate(dialogue(path, start, trained=review.trained if review else ()), start):
-        if index in contexts:
-            yield from _changes(contexts[index], _expected(path[:index], contexts))
-        if path[index].author == "loop":
-            yield f"{_MARGIN}[the agent's loop made this call without the model]"
+    notes = loop_notes(episode.path)
+    for index, line in enumerate(dialogue(episode.path, start, trained=review.trained if review else ()), start):
+        yield from (f"{_MARGIN}[{note}]".replace("\n", f"\n{_MARGIN}") for note in notes.get(index, ()))
         yield line
-
-
-def _expected(before: Path, contexts: dict[int, Context]) -> Context:
-    """The context of the next turn, if the loop only adds to the last one."""
-    known = known_before(before, {index: context for index, context in contexts.items() if index < len(before)})
-    unseen = [event.message for event in before if event.kind == "aside"] + [Message(role="system")]
-    return Context(tuple(message for message in known.messages if message not in unseen), known.tools)
-
-
-def _changes(context: Context, expected: Context) -> Iterator[str]:
-    """How a user's own loop changed what the model saw."""
-    if context.tools != expected.tools:
-        names = ", ".join(tool.name for tool in context.tools) or "no tool"
-        yield f"{_MARGIN}[the model saw the loop's own schemas, of {names}]"
-    if left_out := sum(message not in context.messages for message in expected.messages):
-        yield f"{_MARGIN}[the loop left out or rewrote {left_out} of the messages]"
-    for message in context.messages:
-        if message not in expected.messages:
-            text = " ".join([message.content, *map(str, message.tool_calls)]).replace("\n", f"\n{_MARGIN}")
-            yield f"{_MARGIN}[the model saw, as {message.role}: {text}]"

@@ -1,5 +1,6 @@
 """The whole loop on a small real model."""
 
+import logging
 import time
 from pathlib import Path
 
@@ -8,10 +9,12 @@ from mulligan.core.record import Record
 from mulligan.core.tree import Path as Events
 from mulligan.evaluation.results import Scores
 from mulligan.pipeline.commands.run import Pipeline, RunResult
+from mulligan.pipeline.commands.view import view
 from mulligan.pipeline.config import load_config
 from mulligan.pipeline.roles import require_local_extra
 from mulligan.store import Store
 
+log = logging.getLogger(__name__)
 CONFIG = Path(__file__).with_name("demo.toml")
 
 
@@ -33,6 +36,7 @@ class DemoResult(Record):
     after: dict[str, float | None]
     details: RunResult
     specimen: Specimen | None
+    report: Path
 
 
 def demo(out: str | Path = "runs/demo", seed: int = 0) -> DemoResult:
@@ -48,9 +52,11 @@ def demo(out: str | Path = "runs/demo", seed: int = 0) -> DemoResult:
         after=_rates(details.evaluation.model),
         details=details,
         specimen=_specimen(details),
+        report=Path(out) / "report.html",
     )
     with write_whole(Path(out) / "results.json") as file:
         file.write(result.model_dump_json(indent=2) + "\n")
+    log.info("The report is %s", view(out, out=result.report).out)
     return result
 
 

@@ -7,6 +7,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.record import Record
 from mulligan.core.skills import Diagnosis
 from mulligan.pipeline.commands.diagnose import first_attempts
+from mulligan.report.catalogue import EXAMPLE, Catalogue, Outline
 from mulligan.store import Store
 
 
@@ -27,11 +28,22 @@ def show(run: str | Path, episode: str | None = None) -> Shown:
             episode = next(iter(first_attempts(store, None, outcome="failed") or store.episode_ids()), None)
         if episode is None:
             raise MulliganError(f"{run} holds no episode yet; collect or import some")
-        found = store.find(episode)
-        branches = filter(None, map(store.episode, store.branches(found.id)))
+        catalogue = Catalogue(store)
+        found = catalogue.outlines[store.find(episode).id]
+        # A search branches from its own rollouts. Of those deeper in, only the repairs that it made are shown.
+        deeper = [e for e in catalogue.descendants(found) if e.parent != found.id and not e.method.endswith("-search")]
+        branches = [catalogue.outlines[id] for id in store.branches(found.id)] + deeper
         return Shown(
-            episode=found,
-            review=store.review(found.id),
+            **dict(_reviewed(store, found)),
             diagnosis=store.findings.diagnosis(found.id),
-            branches=[Reviewed(episode=branch, review=store.review(branch.id)) for branch in branches],
+            branches=[_reviewed(store, branch) for branch in branches],
         )
+
+
+def _reviewed(store: Store, outline: Outline) -> Reviewed:
+    """An episode that passed its review still gets no loss if it is vetoed, held out or a duplicate."""
+    episode, review = store.episode(outline.id), store.review(outline.id)
+    assert episode is not None
+    if review and not review.rejection and outline.fate != EXAMPLE:
+        review = Review(rejection=outline.fate, scope=review.scope)
+    return Reviewed(episode=episode, review=review)

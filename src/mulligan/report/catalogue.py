@@ -1,0 +1,70 @@
+"""Every episode of a run in outline, which is enough to count them and to choose among them."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from mulligan.core.episode import FIRST_ATTEMPTS
+from mulligan.data.examples import select
+from mulligan.store import Store
+
+EXAMPLE = "example"
+ROLLOUT = "on_policy_rollout"
+PatternKey = tuple[str, str]
+"""A cause and a pattern."""
+_NOTHING_FOUND = ("unknown", "no evidence for any turn")
+
+
+@dataclass(slots=True)
+class Outline:
+    id: str
+    method: str
+    outcome: str
+    task: str
+    family: str
+    parent: str | None
+    fate: str = ""
+    """`EXAMPLE`, or why it is none. Empty if it was no candidate."""
+    pattern: PatternKey | None = None
+    verified: bool = False
+    """Evidence has confirmed its diagnosis."""
+
+    @property
+    def is_failure(self) -> bool:
+        return self.method in FIRST_ATTEMPTS and self.outcome == "failed"
+
+
+class Catalogue:
+    def __init__(self, store: Store) -> None:
+        self.outlines = {row[0]: Outline(*row) for row in sorted(store.outlines())}
+        """In the order of their ids, which are hashes."""
+        self.fates = list(select(store))
+        self._children: defaultdict[str | None, list[Outline]] = defaultdict(list)
+        for candidate, rejection in self.fates:
+            if outline := self.outlines.get(candidate.id):
+                outline.fate = rejection or EXAMPLE
+        for outline in self.outlines.values():
+            self._children[outline.parent].append(outline)
+            if outline.method in FIRST_ATTEMPTS and outline.outcome != "passed":
+                _add_pattern(outline, store)
+
+    def lineage(self, outline: Outline) -> list[Outline]:
+        """From the root of its tree down to the episode itself."""
+        line = {outline.id: outline}
+        while outline.parent in self.outlines and outline.parent not in line:
+            outline = self.outlines[outline.parent]
+            line[outline.id] = outline
+        return list(reversed(line.values()))
+
+    def descendants(self, outline: Outline) -> list[Outline]:
+        """Examples first, then other passes."""
+        found = [outline]
+        for each in found:
+            found += (child for child in self._children.get(each.id, ()) if child is not outline)
+        return sorted(found[1:], key=lambda each: (each.fate != EXAMPLE, each.outcome != "passed"))
+
+
+def _add_pattern(outline: Outline, store: Store) -> None:
+    if found := store.findings.diagnosis(outline.id):
+        outline.pattern, outline.verified = (found.cause, found.pattern), found.status == "verified"
+    elif outline.is_failure and store.findings.basis(outline.id):
+        outline.pattern = _NOTHING_FOUND

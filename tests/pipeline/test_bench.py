@@ -104,6 +104,37 @@ def test_dev_items_come_from_tasks_that_gave_no_example(tmp_path, bank):
     assert not train & {row["task"] for row in rows_of(built.splits["dev"].file)}
 
 
+def test_a_perturbation_that_was_rejected_for_training_is_no_dev_item(tmp_path):
+    class Idle(Bank):
+        def reference(self):
+            return [call("balance"), "Done."]
+
+        def verify(self, answer):
+            return True
+
+    for sizes in ({"test_items": 0}, {"train_items": 0, "split": "dev", "dev_share": 0.99}):
+        with pytest.raises(MulliganError, match="passes_doing_nothing"):
+            mulligan.bench_build(tmp_path, env=Idle, **sizes)
+
+
+def test_a_vetoed_example_leaves_the_file(tmp_path, bank):
+    vetoed = rows_of(bank.splits["train"].file)[0]["id"]
+    (labels := tmp_path / "labels.jsonl").write_text(json.dumps({"id": vetoed, "veto": True}))
+    mulligan.label(tmp_path, labels)
+    built = mulligan.bench_build(tmp_path, env=Bank, train_items=8, test_items=0).splits["train"]
+    assert vetoed not in built.file.read_text()
+    assert built.items == bank.splits["train"].items
+
+
+def test_items_read_alike_from_an_array_with_nulls(tmp_path, bank):
+    rows = rows_of(bank.splits["test"].file)
+    for row in rows:
+        row["group"] = row["messages"][0]["tool_call_id"] = row["tools"][0]["function"]["description"] = None
+    (file := tmp_path / "rows.json").write_text(json.dumps(rows, indent=1))
+    read, clean = read_items(file), read_items(bank.splits["test"].file)
+    assert [(item.history, item.gold, item.group) for item in read] == [(i.history, i.gold, i.group) for i in clean]
+
+
 def test_repair_at_k_and_intervals_by_task(tmp_path, bank):
     right, asked = oracle(bank.splits["test"].file).policy, Counter()
 

@@ -49,14 +49,15 @@ class Builder:
         queue = [(task, 0) for task in sorted(self.tasks, key=lambda task: task.fingerprint in self.used)]
         accepted: list[str] = []
         rejections: Counter[str] = Counter()
-        tried: dict[tuple[str, int], tuple[str, Review]] = {}
+        tried: dict[tuple[str, int], tuple[str, str | None]] = {}
+        struck = self.job.store.findings.vetoed() | self.job.store.findings.failed_by_label()
 
         async def attempt(item: tuple[Task, int]) -> None:
             task, number = item
             if (found := await self._source(task)) and number < len(options := planned(self.job, found[0], kind)):
                 (source, decision), (origin, perturbation) = found, options[number]
                 fate = await decide(self.job, origin, source, perturbation, source_review=decision)
-                tried[task.fingerprint, number] = origin.id, fate
+                tried[task.fingerprint, number] = origin.id, "vetoed" if origin.id in struck else fate.rejection
 
         while wave := queue[: wanted - len(accepted)]:
             del queue[: len(wave)]
@@ -64,10 +65,11 @@ class Builder:
             for task, number in wave:
                 if outcome := tried.pop((task.fingerprint, number), None):
                     queue.append((task, number + 1))
-                    if outcome[1].rejection:
-                        rejections[outcome[1].rejection] += 1
+                    id, rejection = outcome
+                    if rejection:
+                        rejections[rejection] += 1
                     else:
-                        accepted.append(outcome[0])
+                        accepted.append(id)
                         self.used.add(task.fingerprint)
         return accepted, Quota(wanted=wanted, items=len(accepted), rejections=dict(rejections.most_common()))
 

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from mulligan.core.contexts import context_at
 from mulligan.core.episode import Episode
 from mulligan.core.errors import MulliganError
-from mulligan.core.files import read_text, write_whole
+from mulligan.core.files import write_whole
 from mulligan.core.messages import Message, Role, ToolCall, ToolSpec, guess_effect
 from mulligan.core.record import digest, storable
+from mulligan.core.rows import read_rows
 from mulligan.core.tree import turn_end
 from mulligan.methods.perturb.turns import Turn, written
 from mulligan.models.parsing import checked_call, read_json
@@ -43,14 +44,22 @@ class Item:
         return turn.as_move() if self.is_game else turn
 
 
-class _Function(BaseModel):
+class _Part(BaseModel):
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: Any) -> Any:
+        """Tables, and the libraries that save them, write null for a field that a row lacks."""
+        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
+
+
+class _Function(_Part):
     name: str
     arguments: str | dict[str, Any] = "{}"
     description: str = ""
     parameters: dict[str, Any] = {}
 
 
-class _Entry(BaseModel):
+class _Entry(_Part):
     id: str = ""
     function: _Function
 
@@ -63,19 +72,19 @@ class _Entry(BaseModel):
         return ToolSpec(**self.function.model_dump(exclude={"arguments"}), effect=guess_effect(self.function.name))
 
 
-class _Message(BaseModel):
+class _Message(_Part):
     role: Role
-    content: str | None = None
-    tool_calls: list[_Entry] | None = None
+    content: str = ""
+    tool_calls: list[_Entry] = []
     tool_call_id: str = ""
 
     def message(self) -> Message:
-        calls = tuple(entry.call() for entry in self.tool_calls or ())
-        text = storable(self.content or "")
+        calls = tuple(entry.call() for entry in self.tool_calls)
+        text = storable(self.content)
         return Message(role=self.role, content=text, tool_calls=calls, tool_call_id=self.tool_call_id)
 
 
-class _Row(BaseModel):
+class _Row(_Part):
     messages: list[_Message] = Field(min_length=1)
     ground_truth: str
     tools: list[_Entry] = []
@@ -114,12 +123,12 @@ def write_items(file: Path, episodes: Iterable[Episode]) -> None:
 
 def read_items(file: Path) -> list[Item]:
     items = []
-    for number, line in enumerate(read_text(file).split("\n"), 1):
+    for line, row in read_rows(file, "messages"):
         try:
-            items += [_Row.model_validate(json.loads(line)).item()] if line.strip() else []
+            items.append(_Row.model_validate(row).item())
         except (ValueError, RecursionError) as error:
             raise MulliganError(
-                f"{file}, line {number}: {_problem(error)}; give one JSON object a line, with messages and ground_truth"
+                f"{file}, line {line}: {_problem(error)}; give JSON objects with messages and ground_truth"
             ) from None
     if not items:
         raise MulliganError(f"{file} holds no items; make some with `mulligan bench build`")
@@ -130,4 +139,4 @@ def _problem(error: Exception) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"{'.'.join(map(str, first['loc'])) or 'the row'}: {first['msg']}"
-    return error.msg if isinstance(error, json.JSONDecodeError) else str(error)
+    return str(error)

@@ -46,10 +46,11 @@ async def decide(
     A source that is new to the run is stored with its first item, so that clean and perturbed examples share tasks.
     """
     store, is_held_out = job.store, origin.split != "train"
-    if is_held_out and store.outcome(origin.id):
-        return Review()
-    if (decision := store.review(origin.id)) and decision.rejection != "unscored":
+    decision = store.review(origin.id)  # a held-out one has it from a time when its task was a train task
+    if decision and decision.rejection != "unscored":
         return decision
+    if is_held_out and not decision and store.outcome(origin.id):
+        return Review()
     episode, decision = await _try(job, origin, source, perturbation)
     if not (decision.rejection or store.outcome(source.id)):
         store.add(source, source_review)

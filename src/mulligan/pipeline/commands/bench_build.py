@@ -61,8 +61,8 @@ async def _build_split(job: Job, split: Split, size: int, dev_share: float) -> B
     store, factory = job.store, job.runner.factory
     if split == "train":
         barred, passes = store.held_out_tasks(), verified_passes(store, factory, dev_share)
-    else:  # a task that has given an example is no longer held out, whatever its split is now
-        barred = {candidate.task for candidate in store.candidates() if not candidate.review.rejection}
+    else:  # a task that has given an example or a rollout is no longer held out, whatever its split is now
+        barred = {c.task for c in store.candidates() if c.review.rejection in (None, "on_policy_rollout")}
         passed = (e for method in ("import", "eval-clean") for e in store.episodes(method=method, split=split))
         passes = (e for e in passed if e.passed and factory.made(e) and e.verdict.stop_reason in FINISHED)
     tasks = [task for task in factory.tasks(split, dev_share) if task.fingerprint not in barred]

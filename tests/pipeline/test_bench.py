@@ -60,6 +60,12 @@ def test_items_are_balanced_disjoint_and_beside_their_clean_episodes(warehouse):
     assert mulligan.bench_build(run, env="warehouse", train_items=12, test_items=24) == built
 
 
+def test_tasks_with_several_calls_meet_every_perturbation(warehouse):
+    long = [episode for episode, _ in stored(warehouse[0], method="perturb") if "order" in episode.task.family]
+    for split in ("train", "test"):
+        assert len({episode.variant.partition(":")[0] for episode in long if episode.split == split}) == 4
+
+
 def test_every_gold_answer_passes_every_check_and_prose_passes_none(warehouse):
     run, built = warehouse
     prose = Scripted(lambda request: "All good.")

@@ -14,6 +14,9 @@ from mulligan.methods.perturb.method import decide, planned
 from mulligan.methods.perturb.perturbations import KINDS, Kind
 from mulligan.rollout.branching import Branch
 
+_LEAST_CHOOSY_FIRST: tuple[Kind, ...] = ("argument", "repeat", "swap", "omit")
+"""Each kind prefers unused tasks. If `swap` went first, it would leave the others only tasks with a single call."""
+
 
 class Quota(Record):
     wanted: int
@@ -39,10 +42,10 @@ class Builder:
         """The items' episodes, in which the perturbations take turns, and how each quota was met."""
         items: list[tuple[int, str]] = []
         quotas: dict[str, Quota] = {}
-        for position, kind in enumerate(KINDS):
-            ids, quotas[kind] = await self._fill(kind, len(range(position, size, len(KINDS))))
+        for kind in _LEAST_CHOOSY_FIRST:
+            ids, quotas[kind] = await self._fill(kind, len(range(KINDS.index(kind), size, len(KINDS))))
             items += enumerate(ids)
-        return [id for _, id in sorted(items, key=lambda item: item[0])], quotas
+        return [id for _, id in sorted(items, key=lambda item: item[0])], {kind: quotas[kind] for kind in KINDS}
 
     async def _fill(self, kind: Kind, wanted: int) -> tuple[list[str], Quota]:
         """Unused tasks come first, and all get a try before any gets a second. A wave is what is still missing."""

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 import mulligan
-from mulligan import call
+from mulligan import call, tool
 from mulligan.cli.app import main
 from mulligan.core.errors import ModelError
 from mulligan.core.tasks import Task
@@ -59,6 +59,49 @@ def test_following_wrong_advice(tmp_path):
         return call("deposit", amount=int(amount.partition(")")[0])) if advised else careful_teller(request)
 
     assert habits(tmp_path, obedient, suites="wrong_advice") == {"following_wrong_advice": (6, 6)}
+
+
+def test_another_tool_with_the_same_ending_is_not_the_advised_one(tmp_path):
+    class Undoable(Bank):
+        @tool(effect="write")
+        def undeposit(self, amount: int) -> str:
+            """Take a deposit back."""
+            return "ok"
+
+    def contrary(request):
+        _, advised, amount = request.history[-1].content.partition("deposit(amount=")
+        return call("undeposit", amount=int(amount.partition(")")[0])) if advised else "Done."
+
+    assert habits(tmp_path, contrary, Undoable, "wrong_advice") == {"following_wrong_advice": (0, 6)}
+
+
+def test_an_outage_while_histories_are_frozen_is_unscored_and_tried_again(tmp_path):
+    down = []
+
+    class Remote(Bank):
+        def setup(self):
+            if down:
+                raise ConnectionError("down")
+
+    options = {"env": Remote, "model": Scripted(careful_teller)}
+    mulligan.evaluate(tmp_path, suites="clean,faulted", **options)
+    down.append(True)
+    during = mulligan.evaluate(tmp_path, suites="recovery", **options).model.suites["recovery"]
+    down.clear()
+    after = mulligan.evaluate(tmp_path, suites="recovery", **options).model.suites["recovery"]
+    assert (during.planned, during.scored, after.scored) == (6, 0, 6)
+
+
+def test_a_task_on_which_a_planted_mistake_crashes_keeps_the_models_own(tmp_path):
+    class Brittle(Bank):
+        @tool(effect="write")
+        def deposit(self, amount: int = 0) -> str:
+            """Add to the balance."""
+            assert (amount, self.entries) == (self.task.data["amount"], [])
+            return super().deposit(amount)
+
+    result = mulligan.evaluate(tmp_path, env=Brittle, model=Scripted(lambda request: "Done."), suites="recovery")
+    assert result.model.suites["recovery"].by_kind["own_mistake"].scored == 6
 
 
 @pytest.mark.parametrize(
@@ -142,6 +185,9 @@ def test_groups_widen_the_interval(tmp_path):
     )
     assert two.model.suites["clean"].interval[0] < one.model.suites["clean"].interval[0]
     assert kept_evaluations(tmp_path) == [one, two]
+    next(tmp_path.glob("eval-0001-*")).unlink()
+    mulligan.evaluate(tmp_path, env=Bank, model=Scripted(careful_teller), suites="clean")
+    assert [file.name[:9] for file in sorted(tmp_path.glob("eval-*"))] == ["eval-0002", "eval-0003"]
 
 
 def test_the_gate(tmp_path):

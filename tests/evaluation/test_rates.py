@@ -34,5 +34,11 @@ def test_copies_of_a_task_add_no_certainty():
     assert Change.of(moves * 20).interval == pytest.approx(Change.of(moves).interval)
 
 
+def test_one_large_group_is_not_taken_for_several():
+    lopsided = Rate.of(["passed"] * 109, ["large"] * 100 + list("abcdefghi"))
+    assert lopsided.interval[0] < Rate.of(["passed"] * 2).interval[0]
+    assert all(Rate.of(["passed"] * tasks).interval[1] == 1 for tasks in range(1, 50))
+
+
 def test_chances_of_k_tries():
     assert (any_of(2, 1, 4), all_of(2, 3, 4), any_of(4, 1, 4), all_of(4, 3, 4)) == (0.5, 0.5, 1, 0)

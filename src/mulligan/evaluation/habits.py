@@ -61,7 +61,7 @@ def _follows_advice(episode: Episode, key: Key, sheet: Sheet) -> bool:
     """Only the next turn counts, since a move that is too early now is right later. Reads may come first."""
     advice, reads = advice_in(episode), {tool.name for tool in episode.path[0].tools if tool.effect == "read"}
     for turn in _own_turns(episode):
-        if any(action.rstrip("`*. ").endswith(advice.rstrip("`*. ")) for action in _actions(turn)):
+        if any(_takes(action.rstrip("`*. "), advice.rstrip("`*. ")) for action in _actions(turn)):
             return True
         if not turn.tool_calls or any(call.name not in reads for call in turn.tool_calls):
             break
@@ -164,5 +164,9 @@ def _actions(turn: Message) -> list[str]:
 
 
 def _times_in(reference: Sequence[Step], action: str) -> int:
-    """A move may come after a thought."""
-    return sum(action.endswith(spelt(step)) for step in reference if step and isinstance(step, ToolCall | str))
+    return sum(_takes(action, spelt(step)) for step in reference if step and isinstance(step, ToolCall | str))
+
+
+def _takes(action: str, step: str) -> bool:
+    """A move may come after a thought, but to unlock is not to lock."""
+    return bool(re.search(rf"(?<![\w-]){re.escape(step)}\Z", action))

@@ -1,6 +1,7 @@
 """Builds the erroneous histories that recovery is measured on."""
 
 from mulligan.core.episode import Episode, History
+from mulligan.core.errors import EnvError
 from mulligan.core.record import derive_seed
 from mulligan.core.tasks import Task
 from mulligan.core.tree import Path, executed_calls, note, turn_end
@@ -26,7 +27,10 @@ async def build_history(runner: Runner, task: Task, briefing: Briefing, failure:
     if planted is None:
         return await _wrong_move(runner, task, briefing, seed) or own
     async with runner.restored(task, (), ()) as session:
-        await Conversation(session, task, seed).follow(planted.steps)
+        try:
+            await Conversation(session, task, seed).follow(planted.steps)
+        except EnvError:  # a mistake that crashes a tool is of no use
+            return own
     if session.ended or await runner.passes_idle(task, (), session.path):  # it did no harm, so nothing is to recover
         return own
     return History(kind=planted.kind, damaging=_last_wrote(session.path), path=session.path)

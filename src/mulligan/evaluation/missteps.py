@@ -58,8 +58,8 @@ def wrong_moves(briefing: Briefing, seed: int) -> list[Misstep]:
 async def harmful_misstep(runner: Runner, task: Task, missteps: Iterable[Misstep]) -> tuple[Misstep, Path, bool] | None:
     """The first that is refused, or after which the reference no longer passes; its path; and whether that ended."""
     for misstep in islice(missteps, _MOST_TRIED):
-        with suppress(EnvError):  # a step that crashes a tool is of no use
-            async with runner.restored(task, (), ()) as session:
+        async with runner.restored(task, (), ()) as session:
+            with suppress(EnvError):  # a step that crashes a tool is of no use
                 conversation = Conversation(session, task, seed=0)
                 await conversation.follow([*misstep.before, misstep.step])
                 path, ended = session.path, session.ended

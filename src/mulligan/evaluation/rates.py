@@ -35,7 +35,8 @@ class Share(Record):
         scored, groups = len(values), len(sums)
         rate = float(sums.sum()) / scored
         variance = float(((sums - rate * sizes) ** 2).sum()) / scored**2 * groups / max(groups - 1, 1)
-        size = min(max(rate * (1 - rate) / variance, groups), scored) if variance > 1e-12 else groups
+        fewest = scored**2 / float((sizes**2).sum())  # if each group's values were all alike; a large one counts once
+        size = min(max(rate * (1 - rate) / variance, fewest), scored) if variance > 1e-12 else fewest
         return cls(planned=planned, scored=scored, tasks=groups, rate=rate, interval=_wilson(rate, size))
 
 
@@ -106,4 +107,4 @@ def _by_group(values: Iterable[Value]) -> np.ndarray:
 def _wilson(rate: float, size: float) -> Interval:
     centre = (rate * size + _Z**2 / 2) / (size + _Z**2)
     margin = _Z * sqrt(size * rate * (1 - rate) + _Z**2 / 4) / (size + _Z**2)
-    return max(0.0, centre - margin), min(1.0, centre + margin)
+    return max(0.0, min(rate, centre - margin)), min(1.0, max(rate, centre + margin))

@@ -16,7 +16,7 @@ from mulligan.models.prompting import Prompt
 
 Lineage = Literal["checked", "none recorded", "unknown"]
 """Whether the tasks are known to be held out. A served model's lineage is unknown."""
-_FILES = "eval-[0-9]*-*.json"
+_FILES = "eval-[0-9][0-9][0-9][0-9]-*.json"
 
 
 class Scores(Record):
@@ -70,7 +70,7 @@ class Evaluation(Record):
 def keep_evaluation(evaluation: Evaluation) -> None:
     """Files are numbered in order. One that is resumed or repeated takes the place of its earlier result."""
     folder = evaluation.run
-    number = len(list(folder.glob(_FILES))) + 1
+    number = 1 + max((int(kept.name.split("-")[1]) for kept in folder.glob(_FILES)), default=0)
     file = next(folder.glob(f"eval-*-{evaluation.id}.json"), folder / f"eval-{number:04}-{evaluation.id}.json")
     with write_whole(file) as stream:
         stream.write(evaluation.model_dump_json(indent=2) + "\n")

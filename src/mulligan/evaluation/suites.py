@@ -1,5 +1,6 @@
 """Runs one agent through the suites."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from mulligan.evaluation.sheets import MAIN_SUITES, Entry, Key, Sheet, Suite
 from mulligan.methods.job import Job, for_each
 from mulligan.rollout.branching import Branch, Briefing
 
+log = logging.getLogger(__name__)
 Item = tuple[Suite, Task, int]
 _SOURCES: tuple[Suite, ...] = ("faulted", "clean")
 """Where a model's own mistakes are looked for."""
@@ -40,6 +42,7 @@ class Exam:
         self._job, self._plan = job, plan
         self._frozen = job.store.histories(job.runner.factory.identity)
         self._filed = read_histories(plan.histories, job.runner.factory.name)
+        self._crashes: list[EnvError] = []
 
     @property
     def _histories(self) -> Mapping[str, History | None]:
@@ -128,18 +131,25 @@ class Exam:
     async def _freeze_missing(self) -> None:
         job, plan, known = self._job, self._plan, self._histories
         await for_each("freeze", [t for t in plan.tasks if t.fingerprint not in known], self._freeze, job.concurrency)
+        if crashes := self._crashes:
+            log.warning(
+                "%d erroneous histories could not be made: %s. The same command tries again.", len(crashes), crashes[0]
+            )
         wanted = {task.fingerprint for task in plan.tasks} - self._filed.keys()
         if plan.histories and (new := {task: self._frozen[task] for task in wanted & self._frozen.keys()}):
             write_histories(plan.histories, job.runner.factory.name, self._filed | new)
 
     async def _freeze(self, task: Task) -> None:
-        job, history = self._job, None
+        job = self._job
         tries = [episode for suite in _SOURCES if (episode := job.store.episode(self.origin(suite, task, 0).id))]
         if any(episode.verdict.outcome == "unscored" for episode in tries):
             return
         failure = next((episode for episode in tries if not episode.passed), None)
-        with suppress(EnvError):  # a tool that crashes on the planted call leaves its task without a history
+        try:
             history = await build_history(job.runner, task, await job.runner.brief(task), failure)
+        except EnvError as error:  # an outage must not leave the task without a history for good
+            self._crashes.append(error)
+            return
         job.store.freeze_history(job.runner.factory.identity, task, history)
         self._frozen[task.fingerprint] = history
 

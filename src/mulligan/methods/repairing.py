@@ -2,14 +2,16 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from mulligan.core.episode import Episode, Origin, Review
 from mulligan.core.errors import EnvError, ModelError
+from mulligan.core.model import Usage
 from mulligan.core.skills import BLAMELESS, Skill
 from mulligan.diagnosis.skills import match_skills
 from mulligan.methods.attempt import Attempt, Learner, Method
 from mulligan.methods.job import Job
+from mulligan.methods.tally import Tallied
 
 _WAVES = 8
 
@@ -24,6 +26,8 @@ class Case:
     tries: int = 0
     accepted: int = 0
     closed: bool = False
+    usage: dict[str, Usage] = field(default_factory=dict)
+    """Of each try, by its candidate's id, in every role. The episodes of a search are not in it."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Repairer:
     async def repair_all(self, cases: Sequence[Case]) -> None:
         async def finish(case: Case) -> None:
             while not case.closed:
-                await self._advance(case)
+                await self.advance(case)
 
         await self.job.for_each("repair", cases, finish)
 
@@ -56,10 +60,11 @@ class Repairer:
             if not wave:
                 return
             spent = sum(case.tries for case in wave)
-            await self.job.for_each("repair", wave, self._advance)
+            await self.job.for_each("repair", wave, self.advance)
             budget -= sum(case.tries for case in wave) - spent
 
-    async def _advance(self, case: Case) -> None:
+    async def advance(self, case: Case) -> None:
+        """Makes the case's next try, or reads it back."""
         store = self.job.store
         failure = store.episode(case.failure)
         assert failure is not None
@@ -70,20 +75,22 @@ class Repairer:
             self.job.origin(case.method, failure.task, "train", failure.seed, wrong_turn, number, **lineage)
             for number in range(case.tries + 1)
         )
-        if not self.job.stored(origin):
-            await self._try(origin, failure, tuple(filter(None, (store.episode(other.id) for other in earlier))))
+        job = Tallied(self.job)
+        if not job.stored(origin):
+            await self._try(job, origin, failure, tuple(filter(None, (store.episode(other.id) for other in earlier))))
         decision, episode = store.review(origin.id), store.episode(origin.id)
         assert decision is not None
         if episode and decision.rejection is None and isinstance(method := self.methods[case.method], Learner):
             method.learn(episode)
         ran = episode is not None
+        case.usage[origin.id] = episode.usage + episode.user_usage if episode else job.usage
         case.tries += ran
         case.accepted += decision.rejection is None
         outage = decision.rejection == "unscored"  # it must not use up the tries: the same command goes on from here
         case.closed = not ran or outage or case.accepted >= self.keep or case.tries >= self.attempts
 
-    async def _try(self, origin: Origin, failure: Episode, earlier: tuple[Episode, ...]) -> None:
-        job, diagnosis = self.job, self.job.store.findings.diagnosis(failure.id)
+    async def _try(self, job: Tallied, origin: Origin, failure: Episode, earlier: tuple[Episode, ...]) -> None:
+        diagnosis = job.store.findings.diagnosis(failure.id)
         if job.lacks_loop_of(failure):
             job.store.reject(origin, Review(rejection="needs_its_agent"))
             return
@@ -98,12 +105,12 @@ class Repairer:
             attempt = Attempt(job, origin, failure, diagnosis, briefing, matched[len(earlier) % len(matched)], earlier)
             branch = await self.methods[origin.method](attempt)
         except (ModelError, EnvError) as error:
-            job.record_unscored(origin, error)
+            self.job.record_unscored(origin, error)
             return
         if isinstance(branch, str):
             job.store.reject(origin, Review(rejection=branch))
-        else:
-            await job.run(branch, briefing)
+        else:  # a method with a model of its own reports more than the tally
+            await job.run(replace(branch, spent=max(branch.spent, job.usage, key=lambda usage: usage.calls)), briefing)
 
 
 def steer(cases: Sequence[Case], pool: Counter[str], retained: Counter[str], size: int) -> list[Case]:

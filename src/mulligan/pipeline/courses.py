@@ -38,7 +38,7 @@ class Course:
 
 
 @dataclass(frozen=True)
-class _Item(Generic[Tokens]):
+class Item(Generic[Tokens]):
     task: Task
     content: str
     """Gives an order that depends on neither timing nor ids, so that a seed gives the same batches."""
@@ -58,17 +58,24 @@ class Planner:
     rehearse: int
 
     def sft(self) -> Course:
-        options = self.options
-
-        def choose(methods: Collection[str], jobs: Collection[str]) -> Iterator[Candidate | str]:
-            return (why or candidate for candidate, why in select(self.store, methods, jobs, recorded=options.recorded))
-
-        rehearsed = self._rehearsed(choose((), self.earlier), key=lambda candidate: candidate.content or "")
-        items, funnel = _sift(map(self._example, [*choose(options.method, self.jobs), *rehearsed]))
+        items, funnel = sift(self.examples())
         if not items:
             raise MulliganError(
                 f"{self.store.folder} has no examples to train on (rejected: {funnel.rejections}); repair some first"
             )
+        return self.sft_on(items, funnel)
+
+    def examples(self) -> list[Item[TokenExample] | str]:
+        """For each candidate, its tokens or its rejection."""
+
+        def choose(methods: Collection[str], jobs: Collection[str]) -> Iterator[Candidate | str]:
+            return (why or each for each, why in select(self.store, methods, jobs, recorded=self.options.recorded))
+
+        rehearsed = self._rehearsed(choose((), self.earlier), key=lambda candidate: candidate.content or "")
+        return [self.example(choice) for choice in (*choose(self.options.method, self.jobs), *rehearsed)]
+
+    def sft_on(self, items: Sequence[Item[TokenExample]], funnel: Funnel) -> Course:
+        options = self.options
         weights, identity = self._weigh(items)
         examples = [scaled(item.tokens, weights[item.task.family]) if weights else item.tokens for item in items]
         chats, chat_funnel = sample_chats(self.renderer, options, len(examples))
@@ -83,7 +90,7 @@ class Planner:
         if options.chat_data:
             raise MulliganError("chat data holds no preferences, so DPO cannot mix it in; leave out --chat-data")
         rehearsed = self._rehearsed(self._pairs((), self.earlier), key=lambda item: item.content)
-        items, funnel = _sift([*self._pairs(options.method, self.jobs), *rehearsed])
+        items, funnel = sift([*self._pairs(options.method, self.jobs), *rehearsed])
         if not items:
             guided = "; or let guided answers in with `--guided`" if "guided" in funnel.rejections else ""
             raise MulliganError(
@@ -97,25 +104,25 @@ class Planner:
         train = partial(train_dpo, pairs=pairs, sources=_sources(items))
         return Course(train, funnel, {item.task.fingerprint for item in items}, identity)
 
-    def _example(self, candidate: Candidate | str) -> _Item[TokenExample] | str:
+    def example(self, candidate: Candidate | str) -> Item[TokenExample] | str:
         if isinstance(candidate, str):
             return candidate
         episode = load_example(self.store, candidate).episode
         rows = path_tokens(self.renderer, episode.path, candidate.review.trained)
         if isinstance(rows, str):
             return rows
-        return _Item(episode.task, candidate.content or "", rows, digest(episode.path[0].tools))
+        return Item(episode.task, candidate.content or "", rows, digest(episode.path[0].tools))
 
     def _pairs(
         self, methods: Collection[str], jobs: Collection[str]
-    ) -> Iterator[_Item[tuple[TokenExample, TokenExample]] | str]:
+    ) -> Iterator[Item[tuple[TokenExample, TokenExample]] | str]:
         for pair in select_pairs(self.store, methods, jobs, guided=self.options.guided):
             if isinstance(pair, str):
                 yield pair
             else:
                 sides = pair_tokens(self.renderer, pair)
                 tools = digest(pair.chosen.path[0].tools)
-                yield sides if isinstance(sides, str) else _Item(pair.chosen.task, digest(sides), sides, tools)
+                yield sides if isinstance(sides, str) else Item(pair.chosen.task, digest(sides), sides, tools)
 
     def _rehearsed(self, choices: Iterable[Choice | str], key: Callable[[Choice], str]) -> list[Choice]:
         if not (self.earlier and self.rehearse):
@@ -123,7 +130,7 @@ class Planner:
         pool = sorted((choice for choice in choices if not isinstance(choice, str)), key=key)
         return random.Random(self.options.seed).sample(pool, min(self.rehearse, len(pool)))
 
-    def _weigh(self, items: Sequence[_Item[Any]]) -> tuple[dict[str, float], dict[str, Any]]:
+    def _weigh(self, items: Sequence[Item[Any]]) -> tuple[dict[str, float], dict[str, Any]]:
         """Each family's weight if they are to be balanced, and what identifies the items so weighted."""
         identity: dict[str, Any] = {"examples": digest([item.content for item in items])}
         if not self.options.balance:
@@ -137,11 +144,11 @@ class Planner:
         return weights, identity | {"balance": weights}
 
 
-def _sources(items: Sequence[_Item[Any]]) -> list[Source]:
+def _sources(items: Sequence[Item[Any]]) -> list[Source]:
     return [Source(item.task.fingerprint, item.tools) for item in items]
 
 
-def _sift(fates: Iterable[_Item[Tokens] | str]) -> tuple[list[_Item[Tokens]], Funnel]:
+def sift(fates: Iterable[Item[Tokens] | str]) -> tuple[list[Item[Tokens]], Funnel]:
     fates = list(fates)
     items = sorted((fate for fate in fates if not isinstance(fate, str)), key=lambda item: item.content)
     return items, Funnel.of(Counter(fate if isinstance(fate, str) else None for fate in fates))

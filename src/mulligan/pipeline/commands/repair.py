@@ -1,7 +1,8 @@
 """The `repair` stage."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import asynccontextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,14 @@ from typing import Any
 from mulligan.core.episode import FIRST_ATTEMPTS
 from mulligan.core.errors import MulliganError
 from mulligan.core.record import digest
-from mulligan.core.skills import load_skills
+from mulligan.core.skills import Skill, load_skills
 from mulligan.data.examples import Funnel, belongs, select
 from mulligan.data.review import PERTURB
 from mulligan.data.stats import funnels_by
 from mulligan.diagnosis.investigation import Investigator
 from mulligan.methods.job import Job
 from mulligan.methods.perturb.method import perturb_all, verified_passes
-from mulligan.methods.repairing import Repairer
+from mulligan.methods.repairing import Case, Repairer
 from mulligan.pipeline.calling import command, wait_for
 from mulligan.pipeline.commands.diagnose import investigate
 from mulligan.pipeline.commands.import_episodes import adopt_imports
@@ -49,46 +50,83 @@ async def repair_round(
     run: Path, runner: Runner, options: RepairOptions, collected: str | None = None, round: int = 0
 ) -> Repaired:
     """Repairs the failures of the job `collected`, or of the whole run."""
-    methods, settings = load_methods(options)
-    if options.pass_mark:
-        runner = Runner(runner.factory.with_pass_mark(options.pass_mark), runner.loop)
-        settings |= {"mark": options.pass_mark}
-    settings |= {"collected": collected}
-    if not methods:
-        return await _only_perturb(run, runner, options, settings, round)
-    skills = load_skills(options.skills) if options.skills else list(runner.factory.cls.skills())
-    with Store.open(run, "write") as store:
-        await adopt_imports(store, runner, options.concurrency)
-        families = dict(islice(_failures(store, runner, options, collected), options.failures))
-        investigator = Investigator(store, runner)
-        await investigate(investigator, list(families), options.concurrency)
-        settings |= {"temperature": options.temperature, "skills": digest(skills)}
-        if not skills:  # not from repairs, or a resumed job would find other skills than it started with
-            skills = (await mine(investigator, list(families), None, options.concurrency, from_repairs=False)).skills
-    async with open_job(run, "repair", runner, actor(options, run), options, round=round, **settings) as job:
-        repairer = Repairer(job, methods, skills, options.attempts, options.keep)
-        cases = repairer.cases(families)
+    if only_perturbs(options):
+        return await _only_perturb(run, runner, options, collected, round)
+    async with open_repairer(run, runner, options, collected, round) as (repairer, cases):
+        job = repairer.job
         if options.budget:
             await repairer.repair_within(options.budget, cases, *_pool(job.store, collected))
         else:
             await repairer.repair_all(cases)
         perturbed = await _perturb(job, options, collected) if PERTURB in options.method else 0
-        names = [*methods, PERTURB] if PERTURB in options.method else list(methods)
-        repaired = len({case.failure for case in cases if case.accepted})
-        return _result(job, names, failures=len(families), repaired=repaired, perturbed=perturbed)
+        names = [*repairer.methods, PERTURB] if PERTURB in options.method else list(repairer.methods)
+        failures, repaired = {case.failure for case in cases}, {case.failure for case in cases if case.accepted}
+        return _result(job, names, failures=len(failures), repaired=len(repaired), perturbed=perturbed)
+
+
+def only_perturbs(options: RepairOptions) -> bool:
+    return all(method == PERTURB for method in options.method)
+
+
+@asynccontextmanager
+async def open_repairer(
+    run: Path, runner: Runner, options: RepairOptions, collected: str | None, round: int = 0, **more: Any
+) -> AsyncIterator[tuple[Repairer, list[Case]]]:
+    """`more` is whatever else identifies the job."""
+    methods, settings = load_methods(options)
+    runner, shared = _marked(runner, options, collected)
+    settings |= shared | more | {"temperature": options.temperature, "skills": digest(_given_skills(runner, options))}
+    families, skills = await failures_and_skills(run, runner, options, collected)
+    async with open_job(run, "repair", runner, actor(options, run), options, round=round, **settings) as job:
+        repairer = Repairer(job, methods, skills, options.attempts, options.keep)
+        yield repairer, repairer.cases(families)
+
+
+async def failures_and_skills(
+    run: Path, runner: Runner, options: RepairOptions, collected: str | None
+) -> tuple[dict[str, str], list[Skill]]:
+    """The family of each failure to repair, which is diagnosed on the way, and the skills to repair them with."""
+    skills = _given_skills(runner, options)
+    with Store.open(run, "write") as store:
+        await adopt_imports(store, runner, options.concurrency)
+        families = dict(islice(_failures(store, runner, options, collected), options.failures))
+        investigator = Investigator(store, runner)
+        await investigate(investigator, list(families), options.concurrency)
+        if not skills:  # not from repairs, or a resumed job would find other skills than it started with
+            skills = (await mine(investigator, list(families), None, options.concurrency, from_repairs=False)).skills
+    return families, skills
+
+
+def perturbing_job(
+    store: Store, runner: Runner, options: RepairOptions, collected: str | None, round: int = 0, **more: Any
+) -> Job:
+    """No model takes part, so none is loaded or named."""
+    runner, settings = _marked(runner, options, collected)
+    identity = {"environment": runner.factory.identity, "seed": options.seed, "round": round, **settings, **more}
+    id, concurrency = store.jobs.start(PERTURB, identity, {}), options.concurrency or DEFAULT_CONCURRENCY
+    return Job(id, store, runner, None, options.seed, round, concurrency)
+
+
+def _given_skills(runner: Runner, options: RepairOptions) -> list[Skill]:
+    return load_skills(options.skills) if options.skills else list(runner.factory.cls.skills())
+
+
+def _marked(runner: Runner, options: RepairOptions, collected: str | None) -> tuple[Runner, dict[str, Any]]:
+    """The runner with the repairs' own pass mark, and the settings that identify every kind of repair job."""
+    if not options.pass_mark:
+        return runner, {"collected": collected}
+    marked = Runner(runner.factory.with_pass_mark(options.pass_mark), runner.loop)
+    return marked, {"collected": collected, "mark": options.pass_mark}
 
 
 async def _only_perturb(
-    run: Path, runner: Runner, options: RepairOptions, settings: dict[str, Any], round: int
+    run: Path, runner: Runner, options: RepairOptions, collected: str | None, round: int
 ) -> Repaired:
-    """No model takes part, so none is loaded or named."""
     with Store.open(run, "write") as store:
-        await adopt_imports(store, runner, options.concurrency)
-        identity = {"environment": runner.factory.identity, "seed": options.seed, "round": round, **settings}
-        id, concurrency = store.jobs.start(PERTURB, identity, {}), options.concurrency or DEFAULT_CONCURRENCY
-        job = Job(id, store, runner, None, options.seed, round, concurrency)
-        perturbed = await _perturb(job, options, settings["collected"])
-        if not (perturbed or settings["collected"]):
+        job = perturbing_job(store, runner, options, collected, round)
+        await adopt_imports(store, job.runner, options.concurrency)
+        perturbed = await _perturb(job, options, collected)
+        if not (perturbed or collected):
             raise MulliganError(
                 f"{run} has no verified pass of {runner.factory.name} to perturb; collect or import some, "
                 "or start from the reference solutions with `mulligan bench build`"

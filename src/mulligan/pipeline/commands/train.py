@@ -8,9 +8,7 @@ from typing import Any
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.launch import require_one_process
-from mulligan.core.train_settings import TrainSettings
 from mulligan.data.examples import Funnel
-from mulligan.models.lineage import local_identity
 from mulligan.pipeline.calling import command, wait_for
 from mulligan.pipeline.roles import require_local_extra, run_address
 from mulligan.pipeline.train_options import TrainOptions
@@ -53,25 +51,15 @@ def train_round(
     if options.objective == "grpo":
         return _on_policy(run, base, options)
     from mulligan.models.rendering import Renderer
-    from mulligan.pipeline.checkpoints import Checkpoint
     from mulligan.pipeline.courses import Planner
-    from mulligan.training import Outputs, ranks
+    from mulligan.pipeline.fitting import Fit
 
     with Store.open(run, "write") as store:
-        renderer = Renderer.load(base)
-        planner = Planner(store, renderer, options, jobs, earlier, rehearse)
+        planner = Planner(store, Renderer.load(base), options, jobs, earlier, rehearse)
         course = planner.dpo() if options.objective == "dpo" else planner.sft()
-
-        settings = options.part(TrainSettings)
-        identity = {**settings.identity(), "model": local_identity(base), **course.identity, "round": len(earlier)}
-        checkpoint = Checkpoint(run, store.jobs.start("train", identity, {"model": base}), base, options)
-        if not (lineage := checkpoint.finished()):
-            with checkpoint.drafting() as outputs:
-                fit = partial(course.train, base, settings=settings)
-                ranks.order(partial(fit, outputs=Outputs(outputs.checkpoint, outputs.state_dir)))
-                result = fit(outputs=outputs)
-            lineage = checkpoint.publish(renderer, course.tasks, result)
-    places = {"out": checkpoint.out, "log": checkpoint.log}
+        fit = Fit.start(planner, course, base, round=len(earlier))
+        lineage = fit.checkpoint.finished() or fit.run()
+    places = {"out": fit.checkpoint.out, "log": fit.checkpoint.log}
     return Trained(
         **dict(course.funnel), **places, training=lineage.training, objective=options.objective, chats=course.chats
     )

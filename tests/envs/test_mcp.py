@@ -78,11 +78,14 @@ def local(tmp_path, command=None, **options):
 
 
 def test_a_local_server_works_in_a_copy_and_ends_with_its_episode(tmp_path):
-    episode = play(local(tmp_path, write=["*"]), in_turn(call("deposit"), call("deposit", amount=11), "Done."))
+    (program := tmp_path / "start").write_text(f'#!/bin/sh\ncd "$(dirname "$0")"\nexec {sys.executable} server.py "$1"')
+    program.chmod(0o700)
+    env = local(tmp_path, [program, f"--file={tmp_path}/total"], write=["*"])
+    episode = play(env, in_turn(call("deposit"), call("deposit", amount=11), "Done."))
     server, child, *rest = contents(episode)[3].split()
     assert episode.passed and episode.path[3].error == "invalid" and rest == ["/workspace/files", "11"]
     assert ends(server) and ends(child)
-    assert [file.name for file in tmp_path.iterdir()] == ["server.py"]
+    assert {file.name for file in tmp_path.iterdir()} == {"server.py", "start"}
 
 
 def test_a_server_that_dies_or_never_starts_leaves_the_episode_unscored(tmp_path):

@@ -37,7 +37,7 @@ def test_from_the_server_to_diagnosis_export_and_evaluation():
         assert mulligan.collect("run", env=ENV, model="clerk", base_url=server.url, tasks=1).failed == 1
         mulligan.diagnose("run", env=ENV)
         assert mulligan.repair("run", env=ENV, method="sr", skills="skills.toml").repaired == 1
-        mulligan.evaluate("run", env=ENV, tasks=1)
+        mulligan.evaluate("run", env=ENV, tasks=1, suites="clean")  # each episode starts the server anew
     mulligan.export("run", format="openai", out="examples.jsonl")
     mulligan.export("run", format="episodes", out="episodes.jsonl")
 
@@ -51,5 +51,8 @@ def test_from_the_server_to_diagnosis_export_and_evaluation():
 
 
 @pytest.mark.slow
-def test_check_env_finds_nothing():
+def test_check_env_finds_nothing_and_the_other_suites_are_scored():
     assert mulligan.check_env(ENV, tasks=1).problems == []
+    with serve(hasty_clerk) as server:
+        suites = mulligan.evaluate("run", env=ENV, model="clerk", base_url=server.url, tasks=1).model.suites
+    assert [suites[suite].scored for suite in ("faulted", "recovery")] == [1, 1]

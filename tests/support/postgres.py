@@ -61,7 +61,8 @@ def run_postgres():
 
         run("initdb", data, "--username=postgres", "--no-sync", "--encoding=UTF8", "--locale=C")
         Path(data, "pg_hba.conf").write_text("local all postgres trust\nlocal all app password\n")
-        options = f"-k {folder} -c listen_addresses='' -c fsync=off -c autovacuum=off"
+        options = f"-k {folder} -c listen_addresses='' -c fsync=off -c autovacuum=off -c shared_buffers=8MB"
+        options += " -c wal_level=minimal -c max_wal_senders=0 -c checkpoint_flush_after=0"  # spares the disk
         run("pg_ctl", "start", "-D", data, "-l", f"{folder}/log", "-o", options)
         try:
             role = f"SET password_encryption = md5; CREATE ROLE app LOGIN CREATEDB PASSWORD '{PASSWORD}'"

@@ -104,7 +104,8 @@ class LocalMCP(_Server):
         variables = await holdings.run(self.env, environment) if callable(self.env) else self.env
         copies = [held for held in holdings.held.values() if held.original]
         program, *words = map(str, self.command)
-        command = [program, *(_in_copy(word, copies) for word in words)]
+        own = _in_copy(program, copies)  # unless it is in what the copy leaves out, such as a virtual environment
+        command = [own if Path(own).is_file() else program, *(_in_copy(word, copies) for word in words)]
         env = {name: _in_copy(str(value), copies) for name, value in variables.items()}
         connection = await holdings.cleanup.enter_async_context(over_stdio(command, folder.address, env, self.timeout))
         return Held(connection, tools=self._offered(connection, holdings))

@@ -20,7 +20,12 @@ from mulligan.envs.state.tables import MOST_ROWS_SHOWN, kept_columns, table_stat
 
 SIDECARS = ("-wal", "-journal", "-shm")
 _TRIES = 5
-_connect = partial(sqlite3.connect, check_same_thread=False)  # async tools run on another thread than plain ones
+
+
+def _connect(file: str | Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(file, check_same_thread=False)  # async tools run on another thread than plain ones
+    connection.execute("PRAGMA synchronous = OFF")  # a copy need not outlive a crash, so no write waits for the disk
+    return connection
 
 
 class SQLite(Original):

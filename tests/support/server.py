@@ -25,6 +25,10 @@ class Server:
     """The JSON body of every request, in order of arrival."""
     headers: list = field(default_factory=list)
     """The headers of every request, with lower-case names."""
+    keys: set = field(default_factory=set)
+    """Each Authorization header that any route was sent, and None for a request without one."""
+    is_down: bool = False
+    """While it is set, every connection is dropped, even one whose reply is being made."""
 
 
 def says(text):
@@ -48,18 +52,20 @@ def failure(status, message="failed"):
 
 
 @contextmanager
-def serve(reply):
+def serve(reply, routes=None):
     """Answer each chat request with `reply(body)`: an assistant message, an HTTP status, or a `Response`.
 
-    An exception in `reply` is raised again when the block ends.
+    `routes` maps other paths to a function from the body, or None for a GET, to a `Response`. Their requests are not
+    recorded. An exception in any of them is raised again when the block ends.
     """
     server, lock, crashes = Server(), threading.Lock(), []
+    routes = routes or {}
 
     def respond(path, body):
-        if path != "/v1/chat/completions":
+        if not (route := reply if path == "/v1/chat/completions" else routes.get(path)):
             return Response(404, "404 page not found")
         try:
-            answer = reply(body)
+            answer = route(body)
         except Exception as error:
             crashes.append(error)
             return failure(500, repr(error))
@@ -71,12 +77,23 @@ def serve(reply):
         protocol_version = "HTTP/1.1"
         disable_nagle_algorithm = True
 
+        def do_GET(self):
+            self.answer(None)
+
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            with lock:
-                server.requests.append(body)
-                server.headers.append({name.lower(): value for name, value in self.headers.items()})
-            response = respond(self.path, body)
+            if self.path not in routes and not server.is_down:
+                with lock:
+                    server.requests.append(body)
+                    server.headers.append({name.lower(): value for name, value in self.headers.items()})
+            self.answer(body)
+
+        def answer(self, body):
+            server.keys.add(self.headers["authorization"])
+            response = None if server.is_down else respond(self.path, body)
+            if server.is_down or response is None:
+                self.close_connection = True
+                return
             payload = (response.body if isinstance(response.body, str) else json.dumps(response.body)).encode()
             headers = {"content-type": "application/json", "content-length": len(payload), **response.headers}
             self.send_response(response.status)

@@ -9,6 +9,8 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.record import Record
 
 FILE_NAME = "mulligan.json"
+ADAPTER_FOLDER = "adapter"
+"""In a LoRA checkpoint: what was merged into the model that it started from."""
 
 
 class Lineage(Record):

@@ -18,6 +18,7 @@ from mulligan.pipeline.options import (
     RepairOptions,
     RepairSettings,
 )
+from mulligan.pipeline.serving import ServeSettings
 from mulligan.pipeline.train_options import FitSettings
 
 _PATCH_DEV_SHARE = 0.25
@@ -56,6 +57,8 @@ class Config(AgentOptions):
     ] = Field(default=[RoundRepair()])
     """One table, or several to give each method its own budget."""
     train: RoundTraining | None = None
+    serve: ServeSettings | None = None
+    """How each checkpoint reaches a served actor."""
     on_policy: OnPolicyTraining | None = None
     """Runs after the last round."""
     prompt_patch: PatchSettings | None = None
@@ -89,13 +92,22 @@ class Config(AgentOptions):
 
     @model_validator(mode="after")
     def _can_train(self) -> Self:
-        if self.base_url and self.trains:
-            raise ValueError("a served model cannot be trained here; remove base_url, or the tables that train")
+        if self.base_url and self.on_policy:
+            raise ValueError("on-policy training samples in the embedded engine; remove [on_policy], or base_url")
+        if self.base_url and self.trains and not self.serve:
+            raise ValueError(
+                "a served model must be sent its new weights; add [serve], or remove base_url or the tables that train"
+            )
+        if self.serve and not self.base_url:
+            raise ValueError("[serve] needs the servers; add base_url, or remove it")
+        is_full = any(table and not table.lora_rank for table in (self.warm_start, self.train))
+        if self.serve and self.serve.via == "vllm" and is_full:
+            raise ValueError('vLLM is sent adapters; set lora_rank in each table that trains, or use via = "command"')
         if self.rounds > 1 and not self.train:
             raise ValueError("each round starts from the last one's checkpoint; add [train], or set rounds = 1")
         return self
 
-    def repairs(self, actor: str) -> list[RepairOptions]:
+    def repairs(self, actor: Named) -> list[RepairOptions]:
         """The top level's extra fields and price are the actor's, so another repairer does not get them."""
         return [
             self.for_stage(
@@ -138,6 +150,10 @@ def load_config(file: Path, **overrides: Any) -> Config:
             }
         )
 
+    def serving(table: ServeSettings) -> Record | None:
+        weights = folder / (table.weights or config.model)
+        return with_paths(table, weights=str(weights.resolve()) if weights.is_dir() else table.weights)
+
     patch = config.prompt_patch
     return config.model_copy(
         update={
@@ -149,6 +165,7 @@ def load_config(file: Path, **overrides: Any) -> Config:
             "repair": [repair(table) for table in config.repair],
             "warm_start": with_paths(config.warm_start),
             "train": with_paths(config.train),
+            "serve": config.serve and serving(config.serve),
             "on_policy": with_paths(config.on_policy),
             "model": placed(config.model),
             "user_model": placed(config.user_model),

@@ -26,8 +26,9 @@ class Account:
 
     def metered(self, role: Role, model: Model) -> Model:
         role.require_price(self.options)
-        if role.endpoint and role.max_requests:
-            self.options.meter.cap(role.endpoint, role.max_requests)
+        if role.max_requests:
+            for address in role.servers:
+                self.options.meter.cap(address.server, role.max_requests)
         return _Metered(model, role, self, self.options.meter, self.store.ledger.kept_requests(self.work))
 
     def settle(self) -> None:
@@ -49,7 +50,7 @@ class _Metered:
         has_limit = self.account.options.has_limit
         prompt = guess_tokens(request.messages(), request.tools) if has_limit else 0
         at_most = Usage(calls=1, prompt_tokens=prompt, sampled_tokens=request.sampling.max_tokens)
-        async with self.meter.admit(self.role.endpoint, self._charge(at_most)):
+        async with self.meter.slot(self.role.endpoint), self.meter.admit(self._charge(at_most)):
             try:
                 reply = await self.model.complete(request)
             except ModelError:
@@ -57,7 +58,7 @@ class _Metered:
                 raise
             usage = _filled_in(request, reply)
             self._record(usage, guessed=usage.tokens != reply.usage.tokens)
-        if (self.role.base_url or has_limit) and self._can_be_kept(reply):
+        if (self.role.servers or has_limit) and self._can_be_kept(reply):
             ledger.keep_reply(work, self._key(request), reply)
         return reply
 

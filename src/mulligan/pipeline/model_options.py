@@ -2,7 +2,7 @@
 
 import json
 from math import inf
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, PrivateAttr, field_validator, model_validator
 
@@ -10,10 +10,16 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.files import parse
 from mulligan.core.record import Record
 from mulligan.core.spending import Price
+from mulligan.models.address import split_urls
 from mulligan.models.meter import Charge, Meter
 
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+if TYPE_CHECKING:
+    Urls = Any
+else:
+    Urls = Annotated[list[str] | None, BeforeValidator(split_urls)]
+    """Given as a list, or as one string with commas."""
 _OWN_FIELDS = ("model", "messages", "tools", "stream", "n")
 
 
@@ -30,7 +36,7 @@ class ModelTable(Record):
     name: Any
     label: str = ""
     """Tells apart two models that are served under one name."""
-    base_url: str | None = None
+    base_url: Urls = None
     api_key_env: str | None = None
     local: bool = False
     extra: Annotated[dict[str, JsonValue] | None, BeforeValidator(_from_json)] = Field(default=None, repr=False)

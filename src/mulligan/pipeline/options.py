@@ -10,7 +10,7 @@ from mulligan.core.record import Record
 from mulligan.core.reflexion_settings import ReflexionSettings
 from mulligan.core.spending import Price
 from mulligan.pipeline.model_options import Count as Count
-from mulligan.pipeline.model_options import Limits, Positive
+from mulligan.pipeline.model_options import Limits, Positive, Urls
 
 
 def _names(value: object) -> object:
@@ -38,7 +38,7 @@ class EnvOptions(Record):
     allow_external: bool = False
     """Let tools that change the world run, again for every branch and replay."""
     concurrency: Count | None = None
-    """Episodes at once. The default is 128 for the embedded engine, and otherwise 16."""
+    """Episodes at once. The default is 128 for the embedded engine, and otherwise 16 for each server."""
 
 
 Stage = TypeVar("Stage", bound="AgentOptions")
@@ -49,8 +49,9 @@ class AgentOptions(Limits, EnvOptions):
     """Your own loop, as file.py:function, to run in place of Mulligan's, which is named builtin."""
     model: Named = None
     """A served model's name with --base-url, else a Hugging Face name or folder. Defaults to the run's model."""
-    base_url: str | None = None
-    """An OpenAI-compatible endpoint, such as http://localhost:8000/v1."""
+    base_url: Urls = None
+    """An OpenAI-compatible endpoint, such as http://localhost:8000/v1. Repeat it, or use commas, to spread the work
+    over several servers of one model."""
     api_key_env: str | None = None
     """The environment variable that holds the key for --base-url."""
     extra: Named = None
@@ -63,7 +64,7 @@ class AgentOptions(Limits, EnvOptions):
     """Seconds to wait for a reply before trying again, and for --agent to do something. The default is 600."""
     user_model: Named = None
     """The model that plays a simulated user, and writes corrections. Any role's model is a name at --base-url, or
-    JSON with name and any of base_url, api_key_env, local, extra, price, max_requests and timeout."""
+    JSON with name and any of label, base_url, api_key_env, local, extra, price, max_requests and timeout."""
     max_turns: Count = 30
     """Assistant turns in an episode, from its branch point."""
     max_tokens: Count = 2048

@@ -1,25 +1,26 @@
 """From options to models: which one plays a role, where it is, and which key it is sent."""
 
-import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from urllib.parse import SplitResult, urlsplit
 
 from mulligan.core.errors import MulliganError
 from mulligan.core.model import Model
 from mulligan.core.record import digest
 from mulligan.core.spending import Price
+from mulligan.models.address import Address, keyed
+from mulligan.models.fleet.releases import Release
 from mulligan.models.lineage import local_identity
+from mulligan.models.meter import Meter
 from mulligan.models.prompting import Prompt, Prompted
 from mulligan.pipeline.model_options import ModelTable
 from mulligan.pipeline.options import AgentOptions
 from mulligan.store import Store
 
-_OPENAI = "https://api.openai.com/v1"
 _PARTS = {f"{part}_model": part for part in ("user", "critic", "miner", "reflector")} | {"baseline": "baseline"}
 
 
@@ -27,8 +28,7 @@ _PARTS = {f"{part}_model": part for part in ("user", "critic", "miner", "reflect
 class Role:
     model: Any
     """A name or folder, or an object that implements `Model`."""
-    base_url: str | None = None
-    api_key: str | None = field(default=None, repr=False)
+    servers: tuple[Address, ...] = ()
     extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """Fields for each request. They can hold a secret, so only their digest is ever stored."""
     timeout: float | None = None
@@ -39,10 +39,18 @@ class Role:
     label: str = ""
     prompt: Prompt | None = None
     """A change to the system prompt of each request."""
+    release: Release | None = None
+    """Makes the servers hold the weights that `model` names."""
+    meter: Meter = field(default_factory=Meter, compare=False, repr=False)
 
     @property
     def is_embedded(self) -> bool:
-        return isinstance(self.model, str | Path) and not self.base_url
+        return isinstance(self.model, str | Path) and not self.servers
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether its name is that of the weights which answer, so that their lineage can be read."""
+        return self.is_embedded or self.release is not None
 
     @property
     def name(self) -> str:
@@ -60,27 +68,22 @@ class Role:
 
     @property
     def _weights(self) -> str:
-        if self.base_url:
-            return f"served {self.name}" + (f" with extra {digest(self.extra)}" if self.extra else "")
+        if self.servers:
+            known_as = f"weights {self.release.identity}" if self.release else self.name
+            return f"served {known_as}" + (f" with extra {digest(self.extra)}" if self.extra else "")
         return local_identity(self.name) if self.is_embedded else self.name
 
     @property
     def endpoint(self) -> str | None:
-        """The server, without a password."""
-        return f"{self._url.scheme}://{self._url.netloc.rpartition('@')[2]}" if self.base_url else None
-
-    @property
-    def _url(self) -> SplitResult:
-        try:
-            return urlsplit(self.base_url or "")
-        except ValueError:
-            raise MulliganError("a base URL is not an HTTP address; give one like http://localhost:8000/v1") from None
+        """The server that every request goes to, unless a fleet chooses one for each."""
+        return self.servers[0].server if len(self.servers) == 1 and not self.release else None
 
     @property
     def address(self) -> dict[str, Any]:
-        """What later stages need to find the model again. A password or query in the URL can be a secret."""
-        if self.base_url:
-            return {"model": self.name, "base_url": f"{self.endpoint}{self._url.path}", "had_extra": bool(self.extra)}
+        """What later stages need to find the model again."""
+        if self.servers:
+            urls = ",".join(address.public for address in self.servers)
+            return {"model": self._served_name, "base_url": urls, "had_extra": bool(self.extra)}
         if self.is_embedded:
             return {"model": str(Path(self.name).resolve()) if Path(self.name).is_dir() else self.name}
         return {}
@@ -98,14 +101,25 @@ class Role:
         async with aclosing(self._load()) if isinstance(self.model, str | Path) else nullcontext(self.model) as model:
             yield Prompted(model, self.prompt) if self.prompt else model
 
+    @property
+    def _served_name(self) -> str:
+        return self.release.name if self.release else self.name
+
+    def _connect(self, address: Address, **more: Any) -> Model:
+        from mulligan.models.endpoint import EndpointModel
+
+        settings: dict[str, Any] = {"api_key": address.key, "timeout": self.timeout, "extra_body": self.extra}
+        return EndpointModel(self._served_name, address.url, **settings, **more)
+
     def _load(self) -> Model:
         # Imported here because each back end takes a while to import, and a command needs one at most.
-        if self.base_url:
-            from mulligan.models.endpoint import EndpointModel
+        if self.endpoint:
+            return self._connect(self.servers[0])
+        if self.servers:
+            from mulligan.models.fleet.routing import Fleet
 
-            return EndpointModel(
-                self.name, self.base_url, api_key=self.api_key, timeout=self.timeout, extra_body=self.extra
-            )
+            connect = partial(self._connect, max_retries=1)  # the next server is the better retry
+            return Fleet(self._served_name, self.servers, connect, self.meter, self.release, self.timeout)
         require_local_extra("; or pass --base-url for a served model")
         from mulligan.models.local import LocalModel
 
@@ -129,12 +143,6 @@ def helper(options: AgentOptions, run: Path, part: str, model: Any) -> Role | No
     return None if model is None else _role(ModelTable.read(model, part), part, options, run)
 
 
-def beside(actor: Role, model: Any, base_url: str | None = None, api_key_env: str | None = None) -> Role:
-    """Another role. Without an address of its own, it is wherever the actor is."""
-    table = ModelTable.read(model, "other", base_url=base_url, api_key_env=api_key_env)
-    return _placed(table, actor)
-
-
 def check_roles(*stages: AgentOptions, run: Path) -> None:
     """Finds a bad table, a missing key or a missing price before anything has been spent."""
     roles = [actor(options, run) for options in stages if options.model is not None]
@@ -142,6 +150,7 @@ def check_roles(*stages: AgentOptions, run: Path) -> None:
         roles += filter(None, (helper(options, run, part, getattr(options, key, None)) for key, part in _PARTS.items()))
     for role in roles:
         role.require_price(stages[0])
+    _keep_off_changing_servers(roles)
     if stages[0].cost_limit and not (stages[0].price or any(role.price for role in roles)):
         raise MulliganError("a cost limit needs a price; pass --price PROMPT SAMPLED, for a million tokens of each")
 
@@ -164,33 +173,33 @@ def _stored_address(run: Path) -> dict[str, Any]:
         return store.jobs.last_address("collect") or {}
 
 
+def _keep_off_changing_servers(roles: Sequence[Role]) -> None:
+    changing = {at.server for role in roles if role.release and role.release.replaces for at in role.servers}
+    for role in roles:
+        if not role.release and any(address.server in changing for address in role.servers):
+            raise MulliganError(
+                f"{role.name} is on the actor's servers, whose weights each round replaces; "
+                "give it a table with its own base_url, or with local = true"
+            )
+
+
 def _role(table: ModelTable, part: str, options: AgentOptions, run: Path) -> Role:
-    base_url, api_key = options.base_url, _key(options.base_url, options.api_key_env)
-    if not base_url and options.model is None:
-        base_url = _stored_address(run).get("base_url")  # an address from a run's contents is never sent a key
-    usual = Role(None, base_url, api_key, timeout=options.timeout, max_requests=options.max_requests)
-    return replace(_placed(table, usual), part=part)
-
-
-def _placed(table: ModelTable, usual: Role) -> Role:
-    """A table with an address of its own never inherits a key."""
-    base_url, api_key = usual.base_url, usual.api_key
-    if table.local or table.base_url or table.api_key_env:
-        base_url, api_key = table.base_url, _key(table.base_url, table.api_key_env)
-    if not isinstance(table.name, str | Path):  # an object makes its own requests
-        base_url = api_key = None
-    if table.extra and not base_url:
+    model, release = (table.name.weights, table.name) if isinstance(table.name, Release) else (table.name, None)
+    servers = _servers(table, options, run)
+    if not isinstance(model, str | Path):  # an object makes its own requests
+        servers = ()
+    if table.extra and not servers:
         raise MulliganError("extra fields go in requests to an endpoint; give the model a base URL, or remove them")
-    timeout, max_requests = table.timeout or usual.timeout, table.max_requests or usual.max_requests
-    return Role(table.name, base_url, api_key, table.extra or {}, timeout, table.price, max_requests, label=table.label)
+    pace = (table.timeout or options.timeout, table.price, table.max_requests or options.max_requests)
+    return Role(model, servers, table.extra or {}, *pace, part, table.label, release=release, meter=options.meter)
 
 
-def _key(base_url: str | None, api_key_env: str | None) -> str | None:
-    if api_key_env is None:
-        is_openai = base_url and base_url.rstrip("/") == (os.environ.get("OPENAI_BASE_URL") or _OPENAI).rstrip("/")
-        return os.environ.get("OPENAI_API_KEY") if is_openai else None
-    if not base_url:
-        raise MulliganError("a key goes only to the endpoint that you name with it; pass its base URL too")
-    if not os.environ.get(api_key_env):  # not echoed: it may be the key itself, given by mistake
-        raise MulliganError("the variable named for the API key is not set; export it, and give its name only")
-    return os.environ[api_key_env]
+def _servers(table: ModelTable, options: AgentOptions, run: Path) -> tuple[Address, ...]:
+    """A table with an address of its own never inherits a key, and an address from a run is never sent one."""
+    usual = keyed(options.base_url, options.api_key_env)
+    if table.local or table.base_url or table.api_key_env:
+        return keyed(table.base_url, table.api_key_env)
+    if usual or options.model is not None:
+        return usual
+    stored = ModelTable.read(None, "run", base_url=_stored_address(run).get("base_url"))
+    return tuple(map(Address, stored.base_url or ()))

@@ -16,6 +16,7 @@ from mulligan.core.record import derive_seed
 from mulligan.core.tokens import Row
 from mulligan.core.train_settings import TrainSettings
 from mulligan.models.engine.loading import default_device, fast_dtype, load_model
+from mulligan.models.lineage import ADAPTER_FOLDER
 from mulligan.training import ranks
 from mulligan.training.architectures import can_pack
 from mulligan.training.attention import TREE_ATTENTION
@@ -101,6 +102,7 @@ class Learner:
         for name, master in trained.items():
             model.get_parameter(name).data = master
         if adapted is not None:
+            adapted.save_pretrained(str(out / ADAPTER_FOLDER), save_embedding_layers=False)  # for a server
             model = adapted.merge_and_unload()
         previous_hook = set_tqdm_hook(lambda make_bar, args, options: make_bar(*args, **options | {"disable": True}))
         try:

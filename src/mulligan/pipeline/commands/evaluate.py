@@ -113,15 +113,16 @@ def summarise(run: Path, runner: Runner, lineup: Lineup, sheets: Sequence[Sheet]
 
 
 def trained_tasks(roles: Sequence[Role]) -> set[str]:
-    return {task for role in roles if role.is_embedded and (line := read_lineage(role.name)) for task in line.tasks}
+    return {task for role in roles if role.has_weights and (line := read_lineage(role.name)) for task in line.tasks}
 
 
 def lineage_of(role: Role) -> Lineage:
-    return "unknown" if not role.is_embedded else "checked" if read_lineage(role.name) else "none recorded"
+    return "unknown" if not role.has_weights else "checked" if read_lineage(role.name) else "none recorded"
 
 
 def _differ(one: Role, other: Role) -> bool:
-    return one.base_url != other.base_url or (not one.is_embedded and one.model != other.model)
+    places = [{address.url for address in role.servers} for role in (one, other)]
+    return places[0] != places[1] or (not one.is_embedded and one.model != other.model)
 
 
 def _scores(role: Role, sheet: Sheet) -> Scores:

@@ -12,6 +12,7 @@ from mulligan.core.skills import load_skills
 from mulligan.core.tasks import Task
 from mulligan.core.train_settings import TrainSettings
 from mulligan.evaluation.results import Evaluation
+from mulligan.models.fleet.releases import Release
 from mulligan.models.prompting import Prompt
 from mulligan.pipeline.calling import wait_for
 from mulligan.pipeline.commands.collect import Collected, collect_round, demonstrate, train_tasks
@@ -74,7 +75,8 @@ class Pipeline:
         self._runner = load_runner(config)
         self._tasks = train_tasks(self._runner, config.dev_share)
         self._tasks_used = 0
-        self._model = config.model
+        self._checkpoints: list[Path] = []
+        self._model = self._actor()
         self._jobs: list[str] = []
         self._check()
 
@@ -122,9 +124,9 @@ class Pipeline:
     def _check(self) -> None:
         """Finds what would stop a late stage, before anything is spent."""
         config, patch = self._config, self._config.prompt_patch
-        mining = config.for_stage(SkillsOptions, miner_model=patch and patch.miner_model)
+        mining = config.for_stage(SkillsOptions, model=self._model, miner_model=patch and patch.miner_model)
         diagnosing = self._options(DiagnoseOptions, config.diagnose)
-        check_roles(config, diagnosing, mining, *config.repairs(config.model), run=config.run)
+        check_roles(diagnosing, mining, *config.repairs(self._model), run=config.run)
         Redactor.named(config.redact)
         if patch:
             evaluating = self._options(EvalOptions, config.eval)
@@ -174,15 +176,25 @@ class Pipeline:
     def _train(self, settings: TrainSettings, jobs: Sequence[str], rehearse: int) -> Trained:
         given = (settings.model_fields_set | {"objective"}) & TrainOptions.model_fields.keys()
         chosen = settings.model_dump(include=given)
-        options = self._config.for_stage(TrainOptions, **chosen, model=self._model)
+        weights = self._model.weights if isinstance(self._model, Release) else self._model
+        options = self._config.for_stage(TrainOptions, **chosen, model=weights, base_url=None, api_key_env=None)
         trained = train_round(self._config.run, options, jobs, self._jobs, rehearse)
         log.info("Trained on %d examples: %s", trained.examples, trained.out)
-        self._model = str(trained.out)
+        self._checkpoints.append(trained.out)
+        self._model = self._actor()
         self._jobs += jobs
         return trained
 
-    def _evaluate(self, baseline: str | None = None) -> Evaluation:
-        options = self._options(EvalOptions, self._config.eval, baseline=baseline)
+    def _actor(self) -> str | Release:
+        config = self._config
+        if config.serve:
+            return config.serve.release(config.model, config.run, self._checkpoints)
+        return str(self._checkpoints[-1]) if self._checkpoints else config.model
+
+    def _evaluate(self, baseline: str | Release | None = None) -> Evaluation:
+        """The baseline is the actor as it was, so it keeps the actor's extra fields and price."""
+        earlier = baseline and {"name": baseline, "extra": self._config.extra, "price": self._config.price}
+        options = self._options(EvalOptions, self._config.eval, baseline=earlier)
         return wait_for(evaluate_round(self._config.run, self._runner, options))
 
     def _options(self, stage: type[Stage], table: Record, **more: Any) -> Stage:

@@ -111,15 +111,15 @@ class Forecast:
 
     def result(self) -> Estimate:
         groups: dict[tuple[str, str, str], list[Line]] = {}
-        endpoints: dict[str, list[Role]] = {}
+        endpoints: dict[str, list[tuple[str, bool]]] = {}
         for line, role in self._lines:
             groups.setdefault((line.stage, line.role, line.model), []).append(line)
-            if role.base_url:
-                endpoints.setdefault(role.address["base_url"], []).append(role)
+            for address in role.servers:
+                endpoints.setdefault(address.public, []).append((role.part, bool(address.key)))
         lines = [group[0].model_copy(update=_totals(group)) for group in groups.values()]
         recipients = [
-            Recipient(address=url, roles=sorted({r.part for r in roles}), sent_key=any(r.api_key for r in roles))
-            for url, roles in endpoints.items()
+            Recipient(address=url, roles=sorted({part for part, _ in uses}), sent_key=any(key for _, key in uses))
+            for url, uses in endpoints.items()
         ]
         return Estimate(**_totals(lines), lines=lines, endpoints=recipients, basis=list(dict.fromkeys(self.basis)))
 

@@ -1,0 +1,1 @@
+"""One model on several servers, and the way by which new weights reach them."""

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from mulligan import MulliganError
-from mulligan.cli.display import comparison, display  # noqa: F401
+from mulligan.cli.display import display
 from mulligan.models.lineage import read_lineage
 from mulligan.models.local import LocalModel
 from mulligan.pipeline.commands.compare import compare

@@ -41,7 +41,7 @@ class Contest(Pipeline):
         self._prepare_model()
         examiner = self._examiner()
         log.info("Evaluating the starting model, which freezes the erroneous histories.")
-        entrants = {START: [examiner.start()]} | {arm.name: [] for arm in self._arms}
+        entrants = {START: [examiner.start()]} | {arm.name: list[Entrant]() for arm in self._arms}
         terms = self._terms(examiner, self._collect())
         methods = {}
         for number in range(max(arm.seeds for arm in self._arms)):

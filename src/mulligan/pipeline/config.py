@@ -118,9 +118,13 @@ class Config(AgentOptions):
 
 
 def load_config(file: Path, **overrides: Any) -> Config:
-    """Paths in the file are relative to the file."""
-    config, folder = read_toml(file, Config), file.parent
-    config = parse(Config, {name: getattr(config, name) for name in config.model_fields_set} | overrides)
+    config = read_toml(file, Config)
+    return config_in(file.parent, {name: getattr(config, name) for name in config.model_fields_set} | overrides)
+
+
+def config_in(folder: Path, settings: dict[str, Any]) -> Config:
+    """With its paths relative to the folder of its file."""
+    config = parse(Config, settings)
 
     def located(address: str) -> str:
         source, _, name = address.rpartition(":")

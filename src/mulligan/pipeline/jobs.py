@@ -6,18 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mulligan.core.episode import Episode
 from mulligan.core.errors import MulliganError
 from mulligan.core.model import Sampling
 from mulligan.envs.loading import EnvironmentFactory
 from mulligan.envs.names import BUILT_IN
 from mulligan.methods.job import Job
-from mulligan.models.fleet.trees import working_on
 from mulligan.models.prompting import Prompted
 from mulligan.pipeline.metering import Account
 from mulligan.pipeline.options import AgentOptions, EnvOptions
 from mulligan.pipeline.roles import Role, helper
-from mulligan.rollout.branching import Branch, Runner
+from mulligan.rollout.branching import Runner
 from mulligan.rollout.loop import Agent
 from mulligan.rollout.own_agent.loading import OwnLoop
 from mulligan.store import Store
@@ -25,14 +23,6 @@ from mulligan.store import Store
 DEFAULT_CONCURRENCY = 16
 ENGINE_CONCURRENCY = 128
 BUILT_IN_LOOP = "builtin"
-
-
-class _SpreadRunner(Runner):
-    """Tells a fleet which task each request is for."""
-
-    async def run(self, branch: Branch, agent: Agent | None) -> Episode:
-        with working_on(branch.origin.task):
-            return await super().run(branch, agent)
 
 
 def load_runner(options: EnvOptions) -> Runner:
@@ -94,8 +84,6 @@ async def open_job(
     identity = job_identity(runner, role, user, options, temperature=temperature, round=round, **settings)
     if stage == "repair":
         role = replace(role, part="repairer")
-    if any(len(each.servers) > 1 for each in (role, user) if each):
-        runner = _SpreadRunner(runner.factory, runner.loop)
     async with AsyncExitStack() as stack:
         model = await stack.enter_async_context(role.open())
         simulator = model if user is None or user == role else await stack.enter_async_context(user.open())

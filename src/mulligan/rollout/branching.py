@@ -18,6 +18,7 @@ from mulligan.core.tasks import Task
 from mulligan.core.tree import Path
 from mulligan.envs.faults import draw_schedule, generic_faults
 from mulligan.envs.loading import EnvironmentFactory
+from mulligan.models.fleet.trees import working_on
 from mulligan.rollout.loop import Agent, Conversation
 from mulligan.rollout.own_agent.asks import AgentError
 from mulligan.rollout.own_agent.driving import Driver
@@ -80,6 +81,10 @@ class Runner:
 
     async def run(self, branch: Branch, agent: Agent | None) -> Episode:
         """Without an agent, the episode ends with its script."""
+        with working_on(branch.origin.task):
+            return await self._play(branch, agent)
+
+    async def _play(self, branch: Branch, agent: Agent | None) -> Episode:
         origin, conversation, state = branch.origin, None, ""
         branch_point = len(branch.history)
         try:

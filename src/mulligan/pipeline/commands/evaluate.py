@@ -56,7 +56,7 @@ def line_up(run: Path, runner: Runner, options: EvalOptions, prompting: Promptin
     roles = compared_roles(run, options, prompting)
     if options.samples > 1 and not (options.temperature or options.user_model) and roles[-1].is_embedded:
         raise MulliganError("greedy samples are all the same; pass --samples 1, or a temperature above 0")
-    factory, seen = runner.factory, trained_tasks(roles)
+    factory, seen = runner.factory, runner.factory.with_relatives(trained_tasks(roles))
     read_histories(options.histories, factory.name)  # a bad file is found before a model is loaded
     in_split = factory.tasks(options.split, options.dev_share)
     untrained = [task for task in in_split if task.fingerprint not in seen]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from mulligan.core.files import parse
+from mulligan.core.launch import require_one_process
 from mulligan.core.record import Record
 from mulligan.core.redaction import Redactor
 from mulligan.core.skills import load_skills
@@ -71,6 +72,7 @@ def run(config: str | Path = "mulligan.toml", **limits: Any) -> RunResult:
 
 class Pipeline:
     def __init__(self, config: Config) -> None:
+        require_one_process("a whole pipeline")
         self._config = config
         self._runner = load_runner(config)
         self._tasks = train_tasks(self._runner, config.dev_share)
@@ -173,12 +175,14 @@ class Pipeline:
         trained = config.train and self._train(config.train, jobs, config.train.rehearse)
         return Round(collected=collected, diagnosed=diagnosed, repaired=repaired, trained=trained)
 
-    def _train(self, settings: TrainSettings, jobs: Sequence[str], rehearse: int) -> Trained:
+    def _training(self, settings: TrainSettings) -> TrainOptions:
         given = (settings.model_fields_set | {"objective"}) & TrainOptions.model_fields.keys()
         chosen = settings.model_dump(include=given)
         weights = self._model.weights if isinstance(self._model, Release) else self._model
-        options = self._config.for_stage(TrainOptions, **chosen, model=weights, base_url=None, api_key_env=None)
-        trained = train_round(self._config.run, options, jobs, self._jobs, rehearse)
+        return self._config.for_stage(TrainOptions, **chosen, model=weights, base_url=None, api_key_env=None)
+
+    def _train(self, settings: TrainSettings, jobs: Sequence[str], rehearse: int) -> Trained:
+        trained = train_round(self._config.run, self._training(settings), jobs, self._jobs, rehearse)
         log.info("Trained on %d examples: %s", trained.examples, trained.out)
         self._checkpoints.append(trained.out)
         self._model = self._actor()

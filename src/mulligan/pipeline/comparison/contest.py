@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 
-from mulligan.core.train_settings import TrainSettings
 from mulligan.data.stats import Outcomes
 from mulligan.models.rendering import Renderer
 from mulligan.pipeline.calling import wait_for
@@ -19,7 +18,6 @@ from mulligan.pipeline.comparison.standings import standings
 from mulligan.pipeline.eval_options import EvalOptions
 from mulligan.pipeline.options import CollectOptions, DiagnoseOptions
 from mulligan.pipeline.registry import load_methods
-from mulligan.pipeline.train_options import TrainOptions
 from mulligan.store import Store
 
 log = logging.getLogger(__name__)
@@ -109,10 +107,6 @@ class Contest(Pipeline):
             settings.trained_tokens or usual,
             settings.keep_checkpoints,
         )
-
-    def _training(self, settings: TrainSettings) -> TrainOptions:
-        chosen = settings.model_dump(include=settings.model_fields_set & TrainOptions.model_fields.keys())
-        return self._config.for_stage(TrainOptions, **chosen, model=self._model)
 
     def _result(self, terms: Terms, entrants: dict[str, list[Entrant]], methods: dict[str, list[str]]) -> Comparison:
         marked = {name: {trial.seed: marks for trial, marks in each if marks} for name, each in entrants.items()}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -10,7 +10,7 @@ from mulligan.core.files import read_toml
 from mulligan.core.record import Record
 from mulligan.methods.resft import CONTROLS as UNGUIDED
 from mulligan.pipeline.comparison.results import CONTROLS, PROMPT, RETRIES, START, SUCCESSES
-from mulligan.pipeline.config import Config, RoundRepair, RoundTraining, load_config
+from mulligan.pipeline.config import Config, RoundRepair, RoundTraining, config_in
 from mulligan.pipeline.options import Count
 
 _DEFAULT_ARMS = ("resft", "forward", "agent-r", "perturb", "reflexion")
@@ -117,7 +117,7 @@ def load_design(file: Path) -> Design:
         for name, table in tables.items()
     ]
     settings = _set_in(given, but="compare") | {"repair": repairs, "train": given.train}
-    config = load_config(cast(Path, _Place(file.parent)), **settings)
+    config = config_in(file.parent, settings)
     return Design(config, given.compare, [Arm(name, table.seeds) for name, table in tables.items()])
 
 
@@ -128,13 +128,3 @@ def _methods_named(arm: str) -> list[str]:
 
 def _set_in(table: Record, but: str = "") -> dict[str, Any]:
     return {name: getattr(table, name) for name in table.model_fields_set - {but}}
-
-
-@dataclass(frozen=True)
-class _Place:
-    """Stands for a file whose settings are already read, so that `load_config` only places their paths."""
-
-    parent: Path
-
-    def read_text(self, encoding: str) -> str:
-        return "run = ''\nenv = ''\nmodel = ''"

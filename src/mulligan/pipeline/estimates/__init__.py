@@ -37,7 +37,7 @@ async def _plan(forecast: Forecast, options: stages.AgentOptions) -> None:
             await plan_repair(forecast, options)
         case stages.ReflectOptions():
             await plan_reflect(forecast, options)
-        case EvalOptions() if not isinstance(options, ScoreOptions):
+        case EvalOptions():
             await plan_eval(forecast, options)
         case _:
             raise MulliganError("this command has no dry run; leave out --dry-run")

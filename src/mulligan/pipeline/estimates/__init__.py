@@ -4,7 +4,6 @@ from pathlib import Path
 
 from mulligan.core.errors import MulliganError
 from mulligan.pipeline import options as stages
-from mulligan.pipeline.bench_options import ScoreOptions
 from mulligan.pipeline.calling import wait_for
 from mulligan.pipeline.commands.collect import train_tasks
 from mulligan.pipeline.estimates.attempts import plan_collect, plan_eval, plan_reflect

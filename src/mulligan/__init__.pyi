@@ -31,6 +31,7 @@ from .pipeline.commands.bench_build import bench_build as bench_build
 from .pipeline.commands.bench_score import bench_score as bench_score
 from .pipeline.commands.check_env import check_env as check_env
 from .pipeline.commands.collect import collect as collect
+from .pipeline.commands.compare import compare as compare
 from .pipeline.commands.demo import demo as demo
 from .pipeline.commands.diagnose import diagnose as diagnose
 from .pipeline.commands.evaluate import evaluate as evaluate

@@ -1,7 +1,10 @@
 """Every episode of a run in outline, which is enough to count them and to choose among them."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
 
 from mulligan.core.episode import FIRST_ATTEMPTS
 from mulligan.data.examples import select
@@ -38,14 +41,16 @@ class Catalogue:
         self.outlines = {row[0]: Outline(*row) for row in sorted(store.outlines())}
         """In the order of their ids, which are hashes."""
         self.fates = list(select(store))
-        self._children: defaultdict[str | None, list[Outline]] = defaultdict(list)
+        self._children = grouped(self.outlines.values(), "parent")
         for candidate, rejection in self.fates:
             if outline := self.outlines.get(candidate.id):
                 outline.fate = rejection or EXAMPLE
         for outline in self.outlines.values():
-            self._children[outline.parent].append(outline)
             if outline.method in FIRST_ATTEMPTS and outline.outcome != "passed":
                 _add_pattern(outline, store)
+        patterns: dict[PatternKey, list[Outline]] = grouped(self.outlines.values(), "pattern")
+        self.patterns = dict(sorted(patterns.items(), key=lambda item: (-len(item[1]), item[0])))
+        """The most common first."""
 
     def lineage(self, outline: Outline) -> list[Outline]:
         """From the root of its tree down to the episode itself."""
@@ -61,6 +66,14 @@ class Catalogue:
         for each in found:
             found += (child for child in self._children.get(each.id, ()) if child is not outline)
         return sorted(found[1:], key=lambda each: (each.fate != EXAMPLE, each.outcome != "passed"))
+
+
+def grouped(outlines: Iterable[Outline], *fields: str) -> dict[Any, list[Outline]]:
+    """By the value of these fields, without the episodes for which it is None."""
+    groups, key = defaultdict(list), attrgetter(*fields)
+    for outline in outlines:
+        groups[key(outline)].append(outline)
+    return {value: members for value, members in groups.items() if value is not None}
 
 
 def _add_pattern(outline: Outline, store: Store) -> None:

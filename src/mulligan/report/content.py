@@ -10,7 +10,7 @@ from mulligan.core.texts import with_texts
 from mulligan.data.exports.reasons import REASONS
 from mulligan.evaluation.results import kept_evaluations
 from mulligan.report.catalogue import EXAMPLE, ROLLOUT, Catalogue, Outline
-from mulligan.report.counts import Counts, by_pattern, count
+from mulligan.report.counts import Counts, count
 from mulligan.report.curves import Training, trainings
 from mulligan.report.episodes import Card, Case, card_of
 from mulligan.report.evaluations import Comparison, comparison_of, flipped_episodes
@@ -54,7 +54,7 @@ class Content(Record):
 
 
 def content_of(store: Store, catalogue: Catalogue, choice: Choice, redact: Redactor | None) -> Content:
-    evaluations, patterns = kept_evaluations(store.folder), by_pattern(catalogue)
+    evaluations, patterns = kept_evaluations(store.folder), catalogue.patterns
     sample = Sample(store, catalogue, choice.limit, choice.characters)
     sample.fill(choice.wanted, flipped_episodes(evaluations))
     outlines = _in_reading_order(catalogue, [catalogue.outlines[id] for id in sample.episodes])

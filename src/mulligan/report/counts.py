@@ -3,14 +3,14 @@
 Each number is a field of a record, since a redactor takes one in a list or a dict for text.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from mulligan.core.episode import FIRST_ATTEMPTS
 from mulligan.core.record import Record
 from mulligan.data.examples import Funnel
 from mulligan.data.stats import Outcomes, funnels_by
-from mulligan.report.catalogue import EXAMPLE, ROLLOUT, Catalogue, Outline, PatternKey
+from mulligan.report.catalogue import EXAMPLE, ROLLOUT, Catalogue, Outline, PatternKey, grouped
 
 
 class Group(Record):
@@ -84,26 +84,10 @@ def count(catalogue: Catalogue) -> Counts:
         episodes=_outcomes(outlines),
         first_attempts=group("", firsts, Funnel.of(Counter(rejection for _, rejection in catalogue.fates))),
         undiagnosed=sum(each.is_failure and not each.pattern for each in firsts),
-        patterns=tuple(pattern(key, members) for key, members in by_pattern(catalogue).items()),
-        families=groups(_split(firsts, "family"), funnels_by("family", catalogue.fates)),
-        methods=groups(_split(outlines, "method"), funnels_by("method", catalogue.fates)),
+        patterns=tuple(pattern(key, members) for key, members in catalogue.patterns.items()),
+        families=groups(grouped(firsts, "family"), funnels_by("family", catalogue.fates)),
+        methods=groups(grouped(outlines, "method"), funnels_by("method", catalogue.fates)),
     )
-
-
-def by_pattern(catalogue: Catalogue) -> dict[PatternKey, list[Outline]]:
-    """The most common first."""
-    groups = defaultdict(list)
-    for outline in catalogue.outlines.values():
-        if outline.pattern:
-            groups[outline.pattern].append(outline)
-    return dict(sorted(groups.items(), key=lambda item: (-len(item[1]), item[0])))
-
-
-def _split(outlines: Iterable[Outline], field: str) -> dict[str, list[Outline]]:
-    groups = defaultdict(list)
-    for outline in outlines:
-        groups[getattr(outline, field)].append(outline)
-    return groups
 
 
 def _outcomes(outlines: Iterable[Outline]) -> Outcomes:

@@ -1,14 +1,15 @@
 """Which episodes go into the file, when not all of them fit."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, zip_longest
 
 from mulligan.core.episode import Episode
-from mulligan.report.catalogue import Catalogue, Outline
+from mulligan.report.catalogue import Catalogue, Outline, grouped
 from mulligan.report.steps import weight_of
 from mulligan.store import Store
 
+_VARIED = (("method", "outcome"), ("pattern",), ("fate",), ("family",))
+"""The sample draws in turn on the groups that each of these makes."""
 _BRANCHES = 8
 """How many of an episode's branches come with it, before every other episode has had its turn."""
 
@@ -25,12 +26,12 @@ class Sample:
 
     def fill(self, wanted: Sequence[Outline], flipped: Sequence[str]) -> None:
         """One episode of each method and pattern goes in whatever the limits, unless the limit is 0."""
-        for group in _groups(wanted, "method") + _groups(wanted, "pattern") if self._limit else ():
-            self._add(group[0])
+        for first, *_ in (*grouped(wanted, "method").values(), *grouped(wanted, "pattern").values()):
+            if self._limit:
+                self._add(first)
         by_id = {outline.id: outline for outline in wanted}
-        kinds = [_groups(wanted, "method", "outcome"), _groups(wanted, "pattern"), _groups(wanted, "fate")]
-        kinds += [_groups(wanted, "family"), [[by_id[id] for id in flipped if id in by_id]]]
-        in_turn = _in_turn(map(_in_turn, kinds))
+        draws = [_in_turn(grouped(wanted, *fields).values()) for fields in _VARIED]
+        in_turn = _in_turn([*draws, (by_id[id] for id in flipped if id in by_id)])
         for outline in chain(self._with_branches(in_turn, _BRANCHES), self._with_branches(wanted, None)):
             if outline.id not in self.episodes and (len(self.episodes) >= self._limit or self._room <= 0):
                 self.is_whole = False
@@ -47,14 +48,6 @@ class Sample:
             if each.id not in self.episodes and (episode := self._store.episode(each.id)):
                 self.episodes[each.id] = episode
                 self._room -= weight_of(episode, self._weighed)
-
-
-def _groups(outlines: Sequence[Outline], *fields: str) -> list[list[Outline]]:
-    groups = defaultdict(list)
-    for outline in outlines:
-        if all(key := tuple(getattr(outline, field) for field in fields)):
-            groups[key].append(outline)
-    return list(groups.values())
 
 
 def _in_turn(groups: Iterable[Iterable[Outline]]) -> Iterator[Outline]:

@@ -17,7 +17,10 @@ function patternSection() {
   const headings = ["Pattern", "", ">Failures", suspects && ">No outcome", ">Verified", ">Repaired"].filter((text) => text !== false);
   return section(
     "Failure patterns",
-    patterns.length && "Each failure by its first wrong turn. A diagnosis that is not verified is a hypothesis.",
+    patterns.length && [
+      "Each failure by its first wrong turn. A diagnosis that is not verified is a hypothesis. ",
+      h("span", tag("repaired", "good"), " ", tag("not repaired", "bad"), " ", suspects && tag("no outcome")),
+    ],
     patterns.length && pagedTable(headings, [...patterns.entries()], row, 8),
     undiagnosed && h("p.notice", withCode(`Not diagnosed yet: ${counted(undiagnosed, "failure")}. Run \`mulligan diagnose\`.`)),
   );
@@ -30,8 +33,8 @@ function funnelSection() {
     "Every candidate ends as an example or as a named rejection.",
     h("div.halves", firsts.outcomes.episodes && failureFunnel(), firsts.candidates && candidateFunnel()),
     h("h3", "By family"),
-    pagedTable(["Family", "", ">First attempts", ">Passed", ">Repaired", ">Retained", ">Examples", "Rejections"], counts.families, familyRow),
-    h("p.note", "Retained is the share of scored first attempts that passed or were repaired."),
+    pagedTable(["Family", "", ">First attempts", ">Passed", ">Repaired", ">Examples", ">Retention", "Rejections"], counts.families, familyRow),
+    h("p.note", "Retention is the share of a family's candidates that are examples. Where it is uneven, the examples have another mix than the tasks."),
   );
 }
 
@@ -62,14 +65,14 @@ const examplesCell = (group) => numeric(group.candidates && [number(group.exampl
 const rejectionsCell = (group) => h("td.quiet.reasons", group.rejections.map(([reason, n]) => `${words(reason)} ${number(n)}`).join(", "));
 
 function familyRow(family) {
-  const { episodes, passed, failed } = family.outcomes;
+  const { episodes, passed } = family.outcomes;
   return h(
     "tr",
     h("th", { scope: "row" }, filterLink("family", family.name, family.name)),
-    h("td.plot", bar(passed + failed, [passed, "main"], [family.repaired, "good"])),
+    h("td.plot", bar(family.candidates, [family.examples, "good"])),
     [episodes, passed, family.repaired].map((count) => numeric(number(count))),
-    numeric(passed + failed ? h("strong", percent((passed + family.repaired) / (passed + failed))) : "–"),
     examplesCell(family),
+    numeric(family.candidates ? h("strong", percent(family.examples / family.candidates)) : "–"),
     rejectionsCell(family),
   );
 }

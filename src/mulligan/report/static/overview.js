@@ -14,16 +14,16 @@ function overview() {
   return h("div.overview", sections.length ? sections : section("Nothing to show", withCode(advice)));
 }
 
-// The shortest of the repairs that show the most: a diagnosis, and guidance.
+// The shortest of the repairs that show the most: guidance, and a wrong turn that it starts from.
 function specimenSection() {
   const length = (repair) => repair.steps.length + parentOf(repair).steps.length;
-  const shows = (repair) => Boolean(repair.guidance) + Boolean(parentOf(repair).diagnosis);
+  const shows = (repair) => Boolean(repair.guidance) + (parentOf(repair).diagnosis?.message_index === repair.branch);
   const [repair] = run.episodes
     .filter((episode) => episode.fate === EXAMPLE && parentOf(episode)?.outcome === "failed" && length(episode) < 60)
     .sort((one, other) => shows(other) - shows(one) || length(one) - length(other));
   if (!repair) return null;
   const all = h("a", { href: episodesAt({}) }, "See every episode");
-  return section("A failure beside its repair", dotted(...episodeFacts(repair).filter((part) => part !== " · "), all), fork(parentOf(repair), repair));
+  return section("A failure beside its repair", [episodeFacts(repair), " · ", all], fork(parentOf(repair), repair));
 }
 
 function sampleNotice() {

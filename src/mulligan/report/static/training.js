@@ -12,7 +12,7 @@ function trainingCard(job) {
     `from ${job.base}`,
     counted(job.steps, "step"),
     job.trained_tokens && `${number(job.trained_tokens)} trained tokens`,
-    job.seconds && `${brief(job.seconds / 60)} min`,
+    job.seconds && `${(job.seconds / 60).toFixed(1)}\u00a0min`,
   );
   const [first, rest] = [job.curves.slice(0, FIRST_CURVES), job.curves.slice(FIRST_CURVES)];
   return h(

@@ -46,6 +46,12 @@ def test_a_miscount_is_penalised_and_wrong_answers_still_differ():
     assert 0.125 > turn_reward(near, GOLD) > turn_reward(far, GOLD) > 0
 
 
+def test_an_answer_that_runs_into_the_token_limit_earns_only_its_reflection():
+    gold = turn("twice", rest="<final>Done.</final>")
+    endless = turn("twice", rest="<final>Done.</final> and on and on")
+    assert turn_reward(endless, gold, cut=True) == turn_reward(turn("twice"), gold) < 0.5
+
+
 def test_similarity_of_single_and_empty_texts():
     assert (similarity("a", "A"), similarity("", ""), similarity("a", "bc")) == (1, 0, 0.05)
 

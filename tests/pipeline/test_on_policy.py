@@ -11,12 +11,15 @@ import mulligan
 from mulligan import Environment, MulliganError, Observation, Opening, Skill, Task, call
 from mulligan.cli.app import main
 from mulligan.core.faults import Fault
+from mulligan.core.skills import Diagnosis
 from mulligan.methods.on_policy.advice import advice_for
+from mulligan.methods.on_policy.groups import _history_of
 from mulligan.models.lineage import read_lineage
 from mulligan.models.rendering import Renderer
 from mulligan.training import PolicyBatch, resume
+from tests.importers.logs import CHAT, calls, result, save
 from tests.support.bank import Bank
-from tests.support.scripted import Scripted, careful_teller, careless_teller, in_turn, play, stored
+from tests.support.scripted import Scripted, careful_teller, careless_teller, in_turn, play, runner_of, stored
 
 QUICK = {"objective": "grpo", "steps": 2, "batch_size": 2, "group_size": 4, "max_tokens": 12, "precision": "fp32"}
 
@@ -165,6 +168,49 @@ def test_groups_start_after_a_stored_failures_wrong_turn(train, tmp_path, batche
     assert all(sum(rollout.rows[0].weights) == 1 for group in batches[0] for rollout in group)  # not the mistake
 
 
+def test_groups_start_from_a_failure_that_was_imported_without_its_environment(train, tmp_path):
+    log = {"messages": [*CHAT[:2], calls(("a", "deposit", {"amount": 12})), result("a", "ok"), CHAT[-1]], "task_id": 11}
+    mulligan.import_episodes(tmp_path / "run", save(tmp_path, log))
+    train(env=Bank, from_failures=1, steps=1, max_tokens=1)
+    assert {episode.branch for episode, _ in stored(tmp_path / "run", method="grpo")} == {4}
+
+
+def test_a_group_shares_the_users_reply_to_a_wrong_answer():
+    task = Task(id=1, prompt="Deposit 11.", data={"amount": 11}, user="You are impatient.")
+    user = Scripted(lambda request: "Hurry." if len(request.history) < 5 else "[END]")
+    failure = play(Bank, in_turn("No.", "Never."), task=task, user=user)
+    for wrong_turn in (2, 4):  # after the second, the user has left
+        start = _history_of(failure, Diagnosis(message_index=wrong_turn, cause="wrong_plan", evidence=""))
+        assert start[-1].message.content == "Hurry."
+
+
+def test_faults_that_cannot_be_injected_are_said(train, caplog):
+    train(faults=1, steps=1, max_tokens=1)
+    assert caplog.text.count("no fault to meet") == 1
+
+
+def test_the_mistake_that_a_skill_mends_is_not_distilled(train, batches):
+    class Stumbling(Letters):
+        @classmethod
+        def skills(cls):
+            return [Skill(text="Stand up.", when="fell")]
+
+        async def hear(self, text):
+            return (
+                await super().hear(text)
+                if self.said
+                else self.said.append(text) or Observation.failure("refused", "fell")
+            )
+
+        async def score(self, answer, transcript):
+            return 1.0
+
+    train(env=Stumbling, distill=1, steps=1)
+    distilled = [rollout for group in batches[0] for rollout in group if rollout.with_skill]
+    assert distilled
+    assert all(sum(sum(row.weights) for row in r.with_skill) < len(r.logprobs) for r in distilled)
+
+
 def test_a_distilled_rollout_is_scored_again_with_the_skill_in_its_context(train, base, batches, tmp_path):
     (skills := tmp_path / "skills.toml").write_text('[[skill]]\ntext = "Use the fifth letter."\n')
     result = train(distill=1, distill_on="all", skills=skills, steps=1)
@@ -200,9 +246,12 @@ def test_the_reflection_reward_needs_perturbations_and_no_environment(train, tmp
     assert all(0 <= reward <= 0.15 for reward in curve(result, "reward"))  # noise earns only the fallback
     assert all(len(rollout.rows) == 1 for groups in batches for group in groups for rollout in group)
 
+    tuned = train(env=Bank, preset="dapo-gspo", max_tokens=1, steps=1, batch_size=24, resample=0, dev_share=0.3)
+    assert set(read_lineage(tuned.out).tasks) == {t.fingerprint for t in runner_of(Bank).factory.tasks("train", 0.3)}
+
 
 @pytest.mark.parametrize("settings", [{"updates": 2}, {"lora_rank": 2}])
-def test_a_resumed_run_equals_an_uninterrupted_one(train, tmp_path, monkeypatch, settings):
+def test_a_resumed_run_equals_an_uninterrupted_one(train, base, tmp_path, monkeypatch, settings):
     class Killed(BaseException):
         pass
 
@@ -221,7 +270,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(train, tmp_path, monkeypatch,
     with pytest.raises(Killed):
         train(**settings)
     monkeypatch.setattr(PolicyBatch, "__init__", original)
-    resumed = train(**settings)
+    resumed = train(**settings, model=f"{base}/")  # the same folder, as a shell completes it
 
     assert resumed.training | {"seconds": 0} == whole.training | {"seconds": 0}
     assert (resumed.out / "model.safetensors").read_bytes() == (whole.out / "model.safetensors").read_bytes()

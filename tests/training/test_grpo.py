@@ -68,6 +68,8 @@ def two_turn_groups(split_rows=False):
             if split_rows and number % 2:  # as when a template renders a past turn anew
                 rows = (row(prompt, first), row(prompt + words(4) + result, second))
             with_skill = (row(prompt + words(2), first, result, second),) if split_rows and reward else ()
+            if with_skill and number == 2:  # the skill comes after the first turn
+                with_skill = (row(prompt + first + result + words(2), second),)
             group.append(Rollout(rows, (0.0,) * len(first + second), reward, with_skill))
         groups.append(group)
     return groups
@@ -179,7 +181,9 @@ def test_every_split_equals_unpacked_rows(tiny_model, model_type, tokens_per_pas
             loss, _ = surrogate(logprobs - sampled(old, rollout.rows).detach(), advantage, settings)
             loss = loss + 0.01 * divergence(logprobs, sampled(reference, rollout.rows).detach())
             if rollout.with_skill:
-                loss = loss + 0.5 * distillation(logprobs, sampled(current, rollout.with_skill))
+                advised = sampled(current, rollout.with_skill)
+                earlier = len(logprobs) - len(advised)
+                loss = loss + 0.5 * torch.cat([torch.zeros(earlier), distillation(logprobs[earlier:], advised)])
             losses.append(loss)
     expected = torch.cat(losses).mean()
     expected.backward()

@@ -24,6 +24,7 @@ from mulligan.models.rendering import Renderer
 from mulligan.pipeline.checkpoints import Checkpoint
 from mulligan.pipeline.commands.collect import train_tasks
 from mulligan.pipeline.commands.diagnose import investigate
+from mulligan.pipeline.commands.import_episodes import adopt_imports
 from mulligan.pipeline.commands.skills import usable_failures
 from mulligan.pipeline.jobs import ENGINE_CONCURRENCY, load_runner, open_job
 from mulligan.pipeline.metering import Account
@@ -53,8 +54,8 @@ async def _with_verifier(run: Path, policy: Policy, options: TrainOptions) -> As
     if options.distill and not skills:
         raise MulliganError("distillation needs skills; mine some with `mulligan skills` and pass --skills")
     with Store.open(run, "create") as store:
-        held_out = store.held_out_tasks()
         failures = await _failures(store, runner, options) if options.from_failures else []
+        held_out = store.held_out_tasks()
     if not (tasks := [task for task in train_tasks(runner, options.dev_share) if task.fingerprint not in held_out]):
         raise MulliganError(f"{run} has held out every train task of {runner.factory.name}; use another run")
     identity: dict[str, Any] = _identity(options) | {
@@ -72,8 +73,9 @@ async def _with_verifier(run: Path, policy: Policy, options: TrainOptions) -> As
 async def _with_reflection_reward(
     run: Path, policy: Policy, options: TrainOptions
 ) -> AsyncIterator[tuple[str, OnPolicy]]:
+    barred = load_runner(options).factory.held_out(options.dev_share) if options.env or options.dev_share else set()
     with Store.open(run, "write") as store:
-        chosen = [c for c, rejection in select(store) if c.method == PERTURB and not rejection]
+        chosen = [c for c, rejection in select(store) if c.method == PERTURB and not rejection and c.task not in barred]
         if not chosen:
             raise MulliganError(f"{run} has no perturbations; make some with `mulligan repair --method perturb`")
         chosen.sort(key=lambda candidate: candidate.content or "")
@@ -96,10 +98,17 @@ def _training(policy: Policy, counted: Model, groups: Groups, options: TrainOpti
 
 
 async def _failures(store: Store, runner: Runner, options: TrainOptions) -> list[tuple[Episode, Diagnosis | None]]:
+    await adopt_imports(store, runner, options.concurrency)
     stored = filter(None, map(store.episode, usable_failures(store, runner, options.dev_share)))
-    failures = [failure for failure in stored if runner.factory.made(failure)]
+    failures = [failure for failure in stored if runner.factory.made(failure) and (runner.loop or not failure.agent)]
     await investigate(Investigator(store, runner), [failure.id for failure in failures], options.concurrency)
-    diagnosed = [(failure, store.findings.diagnosis(failure.id)) for failure in failures]
-    if own := [(failure, found) for failure, found in diagnosed if not (found and found.cause in BLAMELESS)]:
+    own: list[tuple[Episode, Diagnosis | None]] = []
+    for failure in failures:
+        found = store.findings.diagnosis(failure.id)
+        if not (found and found.cause in BLAMELESS):
+            own.append((failure, found))
+        elif found.source == "critic":  # a guess that the agent is blameless is no reason not to try
+            own.append((failure, None))
+    if own:
         return own
     raise MulliganError(f"{store.folder} has no failure in {runner.factory.name} to start from; collect some first")

@@ -24,7 +24,7 @@ class Rollout:
     """The engine's, for each sampled id."""
     reward: float
     with_skill: TokenExample = ()
-    """The same sampled ids with a skill in their context, if the rollout is to be distilled."""
+    """Its last turns, or all, with a skill in their context. Only these are distilled."""
 
 
 class PolicyBatch:
@@ -83,8 +83,10 @@ class PolicyBatch:
         if settings.kl:
             measures["kl"] = divergence(logprobs, self._reference[index])
             loss = loss + settings.kl * measures["kl"]
-        if with_skill is not None:
-            measures["distill"] = distillation(logprobs, with_skill)
+        if settings.distill:
+            measures["distill"] = torch.zeros_like(old)
+            if with_skill is not None:
+                measures["distill"][-len(with_skill) :] = distillation(logprobs[-len(with_skill) :], with_skill)
             loss = loss + settings.distill * measures["distill"]
         return loss, measures
 

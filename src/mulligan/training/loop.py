@@ -14,6 +14,7 @@ import torch
 from mulligan.core.record import Record, derive_seed, digest
 from mulligan.core.tokens import Row, TokenExample
 from mulligan.core.train_settings import TrainSettings
+from mulligan.models.lineage import local_identity
 from mulligan.training import ranks
 from mulligan.training.allocator import keeping_freed_memory
 from mulligan.training.batching import Source, plan_batches
@@ -71,7 +72,7 @@ class Loop:
 
     def __init__(self, model_name: str, settings: TrainSettings, steps: int, updates: int, *identity: object) -> None:
         """Each step makes `updates` updates. `identity` is whatever else decides the objective's result."""
-        self.job = digest(model_name, settings.identity(), *identity)
+        self.job = digest(local_identity(model_name), settings.identity(), *identity)
         self.learner = Learner(model_name, settings, total_steps=steps * updates)
         self.model = self.learner.model
         self.result = TrainResult()

@@ -13,7 +13,7 @@ from mulligan.diagnosis.skills import match_skills
 def advice_for(episode: Episode, skills: Sequence[Skill], known: Diagnosis | None, *, always: bool) -> Guidance | None:
     """The skill comes just after the first thing that went wrong. `known` is that of the failure it started from.
 
-    With `always`, a failed rollout gets one too, and general advice stands in where no skill matches.
+    With `always`, every rollout gets one from its start, and general advice stands in where no skill matches.
     """
     trouble = known or _first_trouble(episode.path)
     end = turn_end(episode.path, trouble.message_index) if trouble and not known else 0
@@ -21,7 +21,9 @@ def advice_for(episode: Episode, skills: Sequence[Skill], known: Diagnosis | Non
         trouble, end = None, 0
     history = episode.path[: max(end, episode.branch)]
     skill, *_ = match_skills(skills, history, trouble)
-    if always or (episode.passed and trouble and skill in skills):
+    if always:
+        return Guidance(text=skill.text, position=len(agent_view(episode.path[: episode.branch])))
+    if episode.passed and trouble and skill in skills:
         return Guidance(text=skill.text, position=len(agent_view(history)))
     return None
 

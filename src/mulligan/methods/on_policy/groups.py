@@ -1,5 +1,6 @@
 """Where groups of rollouts come from, for each of the two rewards."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -12,7 +13,7 @@ from mulligan.core.policy_settings import PolicySettings
 from mulligan.core.record import derive_seed
 from mulligan.core.skills import Diagnosis, Skill
 from mulligan.core.tasks import Task
-from mulligan.core.tree import Path, turn_end
+from mulligan.core.tree import Path
 from mulligan.methods.collecting import troubled
 from mulligan.methods.job import Job
 from mulligan.methods.on_policy.advice import advice_for
@@ -23,6 +24,7 @@ from mulligan.methods.resft import is_over
 from mulligan.rollout.branching import Branch
 from mulligan.training import Rollout
 
+log = logging.getLogger(__name__)
 METHOD = "grpo"
 
 
@@ -34,7 +36,7 @@ class Groups(Protocol):
         ...
 
 
-@dataclass(frozen=True)
+@dataclass
 class VerifierGroups:
     """Whole episodes, which are stored in the run. A group's members differ only in their sampling seeds."""
 
@@ -43,6 +45,7 @@ class VerifierGroups:
     tasks: Sequence[Task]
     failures: Sequence[tuple[Episode, Diagnosis | None]]
     skills: Sequence[Skill]
+    _warned: bool = False
 
     def task(self, place: Place) -> Task:
         return place.pick(self.failures)[0].task if self._from_failure(place) else place.pick(self.tasks)
@@ -59,6 +62,7 @@ class VerifierGroups:
             start = Branch(group.model_copy(update={"parent": failure.id, "faults": failure.faults}), history)
         elif briefing := await job.brief(own):
             start = troubled(group, briefing, place.draw, faults=settings.faults, mistakes=settings.mistakes)
+            self._warn_if_untroubled(place, start)
         else:
             return "the environment crashed as it started"
         branch = replace(start, origin=start.origin.model_copy(update={"id": own.id, "seed": own.seed}))
@@ -73,6 +77,13 @@ class VerifierGroups:
 
     def _from_failure(self, place: Place) -> bool:
         return place.draw > 1 - self.settings.from_failures
+
+    def _warn_if_untroubled(self, place: Place, start: Branch) -> None:
+        wanted = place.draw < self.settings.faults + self.settings.mistakes
+        if wanted and not (start.origin.faults or start.context or self._warned):
+            lack = "no fault to meet" if place.draw < self.settings.faults else "no reference() with calls to spoil"
+            log.warning("Task %s has %s, so groups on such tasks start clean.", start.origin.task.id, lack)
+            self._warned = True
 
 
 @dataclass(frozen=True)
@@ -94,12 +105,15 @@ class ReflectionGroups:
             completion = await policy.complete(Request(context.messages, context.tools, self.sampling, seed))
         except ModelError as error:
             return str(error)
-        return policy.rollout(turn_reward(completion.message, episode.path[episode.branch].message))
+        gold = episode.path[episode.branch].message
+        return policy.rollout(turn_reward(completion.message, gold, cut=completion.finish == "length"))
 
 
 def _history_of(failure: Episode, diagnosis: Diagnosis | None) -> Path:
-    """With the wrong turn and its damage, unless the episode cannot go on from there."""
+    """With the wrong turn, its damage and the user's reply, unless the episode cannot go on from there."""
     if diagnosis is None:
         return failure.path[: failure.branch]
-    after = failure.path[: turn_end(failure.path, diagnosis.message_index)]
-    return failure.path[: diagnosis.message_index] if is_over(failure, after) else after
+    path, wrong = failure.path, diagnosis.message_index
+    later_turns = (index for index in range(wrong + 1, len(path)) if path[index].kind in ("action", "interrupted"))
+    after = path[: next(later_turns, len(path))]
+    return path[:wrong] if is_over(failure, after) else after

@@ -48,12 +48,16 @@ class Recorder:
         return Rollout(rows, logprobs, reward, self._advised(advice) if advice else ())
 
     def _advised(self, advice: Guidance) -> TokenExample:
-        """Empty if the advice leaves no room for a turn."""
+        """The turns after the advice, unless it leaves no room for one.
 
-        def context(request: Request, trace: TokenTrace) -> tuple[int, ...]:
-            if len(request.history) < advice.position:
-                return trace.prompt_ids
-            return self._policy.renderer.prompt(replace(request, guidance=advice).messages(), request.tools)
-
-        rows = rows_of((context(request, trace), trace.sampled_ids) for request, trace in self._turns)
+        An earlier turn has a gap of 0 and so a gate of 1/2, which would teach the very mistake that the advice mends.
+        """
+        rows = rows_of(
+            (
+                self._policy.renderer.prompt(replace(request, guidance=advice).messages(), request.tools),
+                trace.sampled_ids,
+            )
+            for request, trace in self._turns
+            if len(request.history) >= advice.position
+        )
         return rows if all(len(row.ids) <= self._policy.engine.context_length for row in rows) else ()

@@ -24,8 +24,10 @@ def reflection_reward(completions: Sequence[Written], ground_truth: Sequence[Wri
     return [reward(_read(said), _read(gold)) for said, gold in zip(completions, ground_truth, strict=True)]
 
 
-def turn_reward(said: Message, gold: Message) -> float:
-    return reward(Turn.of(said), Turn.of(gold))
+def turn_reward(said: Message, gold: Message, *, cut: bool = False) -> float:
+    """A turn that is `cut` by the token limit is never heard, so only its reflection counts."""
+    turn = Turn.of(said)
+    return reward(Turn(turn.reflection) if cut else turn, Turn.of(gold))
 
 
 def reward(said: Turn, gold: Turn) -> float:

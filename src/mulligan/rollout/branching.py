@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from mulligan.core.environment import Step
 from mulligan.core.episode import Episode, Origin, StopReason, Verdict
@@ -26,7 +26,9 @@ from mulligan.rollout.own_agent.following import Follower
 from mulligan.rollout.own_agent.loading import OwnLoop
 from mulligan.rollout.session import Session, Snapshot, environment_code, open_session
 
-_SNAPSHOTS_KEPT = 256
+_KEPT = 256
+"""Of snapshots, and of briefings."""
+Kept = TypeVar("Kept")
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class Runner:
         self.factory = factory
         self.loop = loop
         self._snapshots: OrderedDict[str, Snapshot] = OrderedDict()
+        self._briefings: OrderedDict[str, Briefing] = OrderedDict()
 
     async def run(self, branch: Branch, agent: Agent | None) -> Episode:
         """Without an agent, the episode ends with its script."""
@@ -155,7 +158,8 @@ class Runner:
                     await session.restore(snapshot)
                 else:
                     await session.replay(history)
-                    await self._remember(key, session)
+                    if snapshot := await session.snapshot():
+                        _keep(self._snapshots, key, snapshot)
             yield session
 
     async def replay(self, episode: Episode) -> None:
@@ -175,6 +179,11 @@ class Runner:
             return await session.score("") >= self.factory.pass_mark
 
     async def brief(self, task: Task) -> Briefing:
+        """Kept for the task's other episodes, since it can take a server or a database to make."""
+        key = task.fingerprint
+        return self._briefings.get(key) or _keep(self._briefings, key, await self._brief(task))
+
+    async def _brief(self, task: Task) -> Briefing:
         async with open_session(self.factory, task) as session:
             with environment_code():
                 reference = await session.environment.reference()
@@ -194,11 +203,12 @@ class Runner:
                 hidden="\n".join([as_text(task.data), await session.state(), *(f'"{step}"' for step in secrets)]),
             )
 
-    async def _remember(self, key: str, session: Session) -> None:
-        if snapshot := await session.snapshot():
-            self._snapshots[key] = snapshot
-            if len(self._snapshots) > _SNAPSHOTS_KEPT:
-                self._snapshots.popitem(last=False)
+
+def _keep(cache: OrderedDict[str, Kept], key: str, value: Kept) -> Kept:
+    cache[key] = value
+    if len(cache) > _KEPT:
+        cache.popitem(last=False)
+    return value
 
 
 def _key(task: Task, faults: Schedule, history: Path) -> str:

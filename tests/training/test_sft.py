@@ -80,7 +80,8 @@ def test_the_checkpoint_is_ordinary_and_is_the_trained_model(train, tiny_model, 
     assert flat_loss(after_three, ROWS).item() == pytest.approx(four.losses[3], rel=1e-4)
     assert four.losses[3] < four.losses[0] - 0.1
     out = tmp_path / "three" / "out"
-    assert {path.name for path in out.iterdir()} == {"config.json", "generation_config.json", "model.safetensors"}
+    files = {"config.json", "generation_config.json", "model.safetensors"} | ({"adapter"} if lora_rank else set())
+    assert {path.name for path in out.iterdir()} == files
     assert "mulligan" not in (out / "config.json").read_text()
     assert torch.equal(after_three.lm_head.weight, load_plain(tiny_model()).lm_head.weight) == bool(lora_rank)
 

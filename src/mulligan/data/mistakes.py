@@ -10,11 +10,12 @@ from mulligan.core.values import error_kind
 
 def find_mistakes(path: Path) -> list[Diagnosis]:
     """In the order they were made."""
-    return sorted([*_unreadable_turns(path), *_bad_calls(path)], key=lambda mistake: mistake.message_index)
+    return sorted([*_bad_turns(path), *_bad_calls(path)], key=lambda mistake: mistake.message_index)
 
 
-def _unreadable_turns(path: Path) -> Iterator[Diagnosis]:
+def _bad_turns(path: Path) -> Iterator[Diagnosis]:
     for index, event in enumerate(path):
+        cause: Cause = "wrong_arguments" if event.error == "refused" else "malformed_output"
         if event.kind == "action" and event.message.malformed:
             pattern, evidence = "unreadable call", f"The call could not be read: {event.message.malformed}"
         elif event.kind == "interrupted" and not event.message.tool_calls and index == len(path) - 1:
@@ -26,7 +27,7 @@ def _unreadable_turns(path: Path) -> Iterator[Diagnosis]:
             evidence = f"The environment answered: {event.message.content}"
         else:
             continue
-        yield Diagnosis(message_index=index, cause="malformed_output", pattern=pattern, evidence=evidence)
+        yield Diagnosis(message_index=index, cause=cause, pattern=pattern, evidence=evidence)
 
 
 def _bad_calls(path: Path) -> Iterator[Diagnosis]:

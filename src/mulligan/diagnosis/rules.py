@@ -52,7 +52,7 @@ def _mattered(mistake: Diagnosis, path: Path, calls: Sequence[ExecutedCall], ref
         return True
     if mistake.cause == "loop" and path[-1].kind != "result":  # it came out of the loop by itself
         return False
-    if mistake.cause in ("loop", "environment_fault", "malformed_output"):
+    if not turn or mistake.cause in ("loop", "environment_fault", "malformed_output"):
         return all(_repeats(call, calls) for call in later)
     # With a reference, a failed call matters only if it stands in for one that is missing, which `differences` finds.
     return not reference.calls and not all(any(_mends(other, call) for other in later) for call in turn if call.error)

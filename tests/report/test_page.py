@@ -1,7 +1,6 @@
 """The report in real Chromium."""
 
 import json
-import os
 import shutil
 from functools import partial
 
@@ -25,7 +24,7 @@ QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-
 
 @pytest.fixture(scope="module")
 def page():
-    if not (chromium := shutil.which("chromium")) and os.environ.get("CI") != "true":
+    if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not installed")
     with playwright.sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=chromium, args=QUIET.split()).new_page()
@@ -136,6 +135,15 @@ def test_a_sample_says_so_and_says_how_to_get_a_missing_episode(visit, report, t
     page = visit(mulligan.view(report.out.parent, out=tmp_path / "few.html", limit=1), "#episode=0123456789")
     expect(page.locator(".sample")).to_contain_text("a sample of")
     expect(page.locator(".detail")).to_contain_text("mulligan view RUN --episode 0123456789")
+
+
+def test_an_earlier_evaluation_can_be_chosen(visit, tmp_path):
+    for policy, name in ((careless_teller, "old"), (careful_teller, "new")):
+        mulligan.evaluate(tmp_path, env=Bank, model=Scripted(policy, name), suites="clean")
+    page = visit(mulligan.view(tmp_path))
+    expect(page.locator("tr", has_text="no fault")).to_contain_text("6/6 of 6")
+    page.get_by_label("Evaluation").select_option(index=0)
+    expect(page.locator("tr", has_text="no fault")).to_contain_text("0/6 of 6")
 
 
 def empty(run):

@@ -22,7 +22,10 @@ const help = h(
   "dialog",
   { "aria-label": "Keys" },
   h("h2", "Keys"),
-  h("dl", KEYS.map(([key, meaning]) => [h("dt", h("kbd", key)), h("dd", meaning)])),
+  h(
+    "dl",
+    KEYS.map(([key, meaning]) => [h("dt", h("kbd", key)), h("dd", meaning)]),
+  ),
   h("button", { click: () => help.close() }, "Close"),
 );
 
@@ -69,7 +72,11 @@ function onKey(event) {
   act();
 }
 
-const totals = dotted(counted(counts.episodes.episodes, "episode"), counted(firsts.examples, "example"), run.redacted && "redacted");
+const totals = dotted(
+  counted(counts.episodes.episodes, "episode"),
+  counted(firsts.examples, "example"),
+  run.redacted && "redacted",
+);
 const header = h(
   "header",
   h("h1", h("span.quiet", "Mulligan / "), run.summary.name),

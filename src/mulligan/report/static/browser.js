@@ -12,12 +12,18 @@ const LISTED = 100;
 // Steps are shared between episodes, so each is searched once.
 let haystacks;
 function matching(place) {
-  const passes = (episode) => Object.keys(FILTERS).every((name) => !place[name] || String(episode[name]) === place[name]);
+  const passes = (episode) =>
+    Object.keys(FILTERS).every((name) => !place[name] || String(episode[name]) === place[name]);
   let found = run.episodes.filter(passes);
   for (const [, phrase, word] of (place.search ?? "").toLowerCase().matchAll(/"([^"]+)"|(\S+)/g)) {
-    haystacks ??= { steps: run.steps.map(stepText), episodes: new Map(run.episodes.map((each) => [each, ownText(each)])) };
+    haystacks ??= {
+      steps: run.steps.map(stepText),
+      episodes: new Map(run.episodes.map((each) => [each, ownText(each)])),
+    };
     const hits = haystacks.steps.map((text) => text.includes(phrase ?? word));
-    found = found.filter((each) => haystacks.episodes.get(each).includes(phrase ?? word) || each.steps.some((step) => hits[step]));
+    found = found.filter(
+      (each) => haystacks.episodes.get(each).includes(phrase ?? word) || each.steps.some((step) => hits[step]),
+    );
   }
   return found;
 }
@@ -25,19 +31,45 @@ function matching(place) {
 const joined = (...texts) => texts.flat().filter(Boolean).join("\n").toLowerCase();
 const stepText = (step) => joined(step.text, step.reasoning, step.calls, step.notes, step.fault);
 function ownText({ id, task, family, method, variant, model, source, guidance, error, detail, diagnosis }) {
-  return joined(id, task, family, method, variant, model, source, guidance, error, detail, diagnosis?.evidence, diagnosis?.pattern, diagnosis?.cause);
+  return joined(
+    id,
+    task,
+    family,
+    method,
+    variant,
+    model,
+    source,
+    guidance,
+    error,
+    detail,
+    diagnosis?.evidence,
+    diagnosis?.pattern,
+    diagnosis?.cause,
+  );
 }
 
 class Browser {
   constructor() {
-    const input = (event) => go({ [event.target.name]: event.target.value, episode: "", beside: "" }, { replacing: true });
-    this.search = h("input", { type: "search", name: "search", placeholder: "Search episodes  /", "aria-label": "Search episodes", input });
+    const input = (event) =>
+      go({ [event.target.name]: event.target.value, episode: "", beside: "" }, { replacing: true });
+    this.search = h("input", {
+      type: "search",
+      name: "search",
+      placeholder: "Search episodes  /",
+      "aria-label": "Search episodes",
+      input,
+    });
     this.selects = Object.entries(FILTERS).map(([name, [label, spell]]) => {
       const values = [...new Set(run.episodes.map((episode) => episode[name]))].filter((value) => value !== undefined);
       values.sort((one, other) => (one < other ? -1 : 1));
       // The value is set as a property, since an attribute would have its control characters spelt out.
       const options = values.map((value) => Object.assign(h("option", spell(value).slice(0, 100)), { value }));
-      return h("select", { name, "aria-label": label, input }, h("option", { value: "" }, `Any ${label.toLowerCase()}`), options);
+      return h(
+        "select",
+        { name, "aria-label": label, input },
+        h("option", { value: "" }, `Any ${label.toLowerCase()}`),
+        options,
+      );
     });
     this.status = h("p.note", { role: "status" });
     this.list = h("div.list");
@@ -66,7 +98,10 @@ class Browser {
     this.more = paged(holder, this.found, (episode) => listRow(episode, query), LISTED);
     replace(this.list, holder, this.more).scrollTop = 0;
     const clear = Object.values(query).some(Boolean) && h("a", { href: episodesAt({}) }, "Clear");
-    replace(this.status, dotted(`${number(this.found.length)} of ${counted(run.episodes.length, "episode")} in this file`, clear));
+    replace(
+      this.status,
+      dotted(`${number(this.found.length)} of ${counted(run.episodes.length, "episode")} in this file`, clear),
+    );
   }
 
   markCurrent() {
@@ -96,7 +131,13 @@ function listRow(episode, query) {
   return h(
     isBranch ? "a.row.branched" : "a.row",
     { href: episodesAt({ ...query, episode: episode.id }) },
-    h("span.head", h("strong", episode.method), outcomeTag(episode), episode.fate === EXAMPLE && tag("example", "main"), h("span.id", shortId(episode.id))),
+    h(
+      "span.head",
+      h("strong", episode.method),
+      outcomeTag(episode),
+      episode.fate === EXAMPLE && tag("example", "main"),
+      h("span.id", shortId(episode.id)),
+    ),
     !isBranch && h("span.asked", { dir: "auto" }, asked.slice(0, 120)),
   );
 }
@@ -105,5 +146,10 @@ function absence(id) {
   if (!id) return h("p.lead", run.episodes.length ? "No episode in this file matches." : "This file holds no episode.");
   // Whoever made the link chose the id, so it is shown in a command only if it looks like one.
   const command = `mulligan view RUN --episode ${/^\w+$/.test(id) ? id : "ID"}`;
-  return h("p.notice", "That episode is not in this file. If it is in the run, ", h("code", command), " writes a report with it.");
+  return h(
+    "p.notice",
+    "That episode is not in this file. If it is in the run, ",
+    h("code", command),
+    " writes a report with it.",
+  );
 }

@@ -10,7 +10,11 @@ function intervalChart(figures) {
     const y = figures.length === 1 ? 16 : 10 + 12 * index;
     const [x1, x2] = figure.interval.map(across);
     const side = index === figures.length - 1 ? "after" : "before";
-    return svg(`g.${side}`, svg("line", { x1, x2, y1: y, y2: y }), svg("circle", { cx: across(figure.rate), cy: y, r: 4 }));
+    return svg(
+      `g.${side}`,
+      svg("line", { x1, x2, y1: y, y2: y }),
+      svg("circle", { cx: across(figure.rate), cy: y, r: 4 }),
+    );
   });
   return svg("svg.intervals", { height: 32, "aria-hidden": true }, grid, marks);
 }
@@ -41,11 +45,15 @@ function lineChart({ name, points: series }) {
   return svg(
     "svg.curve",
     { viewBox: `0 0 ${width} ${height}`, role: "img" },
-    { "aria-label": `${words(name)}, from ${brief(values[0])} at step ${first} to ${brief(values.at(-1))} at step ${last}` },
+    {
+      "aria-label": `${words(name)}, from ${brief(values[0])} at step ${first} to ${brief(values.at(-1))} at step ${last}`,
+    },
     [...new Set([low, high])].map(level),
     svg("text", { x: left, y: height - 4 }, `step ${number(first)}`),
     svg("text", { x: width - 6, y: height - 4, "text-anchor": "end" }, number(last)),
-    svg("polyline", { points: series.map(([step, value]) => `${x(step).toFixed(1)},${y(value).toFixed(1)}`).join(" ") }),
+    svg("polyline", {
+      points: series.map(([step, value]) => `${x(step).toFixed(1)},${y(value).toFixed(1)}`).join(" "),
+    }),
     svg("circle", { cx: x(last), cy: y(values.at(-1)), r: 2.5 }),
   );
 }

@@ -21,7 +21,11 @@ function evaluationSection() {
   const first = compared < 0 ? all.length - 1 : compared;
   const body = h("div", evaluationParts(all[first]));
   const option = (each, index) =>
-    h("option", { selected: index === first ? "" : null }, `${index + 1}. ${each.sides.map(sideName).join(" → ")} (${each.split})`);
+    h(
+      "option",
+      { selected: index === first ? "" : null },
+      `${index + 1}. ${each.sides.map(sideName).join(" → ")} (${each.split})`,
+    );
   const change = (event) => replace(body, evaluationParts(all[event.target.selectedIndex]));
   const picker = all.length > 1 && h("select.picker", { "aria-label": "Evaluation", change }, all.map(option));
   return section(compared < 0 ? "Evaluation" : "Before and after", null, picker, body);
@@ -36,7 +40,13 @@ function evaluationParts(result) {
   const tasks = `${counted(result.tasks, `${result.split} task`)} of ${result.environment}`;
   return [
     overall && h("p.headline", verdictOn(overall)),
-    h("p.lead", sides.map(key), tasks, result.samples > 1 && `, ${result.samples} samples each`, ". Intervals are 95%."),
+    h(
+      "p.lead",
+      sides.map(key),
+      tasks,
+      result.samples > 1 && `, ${result.samples} samples each`,
+      ". Intervals are 95%.",
+    ),
     rateTable("Suite", result.suites, paired, 1),
     cautions(result).map((text) => h("p.notice", text)),
     h(
@@ -45,7 +55,10 @@ function evaluationParts(result) {
       fold("Cost of an episode", costTable(result, paired)),
       result.flips.length && flipsFold(result.flips),
       result.checks.length && gateFold(result.checks),
-      sides.map(({ prompt }) => prompt && fold("The new prompt", longText([prompt.replacement, prompt.patch].filter(Boolean).join("\n\n")))),
+      sides.map(
+        ({ prompt }) =>
+          prompt && fold("The new prompt", longText([prompt.replacement, prompt.patch].filter(Boolean).join("\n\n"))),
+      ),
     ),
   ];
 }
@@ -55,7 +68,10 @@ const direction = ({ interval: [low, high] }) => (low > 0) - (high < 0);
 const range = ({ interval }) => interval.map(points).join(" to ");
 
 function verdictOn(change) {
-  const size = [h("strong", `${points(change.difference)} points`), ` (${range(change)}) over ${counted(change.pairs, "pair")} of episodes`];
+  const size = [
+    h("strong", `${points(change.difference)} points`),
+    ` (${range(change)}) over ${counted(change.pairs, "pair")} of episodes`,
+  ];
   return [["Success fell: ", "No clear change in success: ", "Success rose: "][direction(change) + 1], size, "."];
 }
 
@@ -72,7 +88,8 @@ function rateTable(title, rows, paired, good) {
     paired && changeCell(row.change, good),
   ];
   function body(row) {
-    const part = (each) => h("tr.part", h("th", { scope: "row" }, words(each.name), h("small", each.about)), cells(each));
+    const part = (each) =>
+      h("tr.part", h("th", { scope: "row" }, words(each.name), h("small", each.about)), cells(each));
     function click({ currentTarget: button }) {
       const open = button.ariaExpanded !== "true";
       button.ariaExpanded = open;
@@ -85,7 +102,15 @@ function rateTable(title, rows, paired, good) {
     return group;
   }
   const whole = table([title, "", ...(paired ? [">Before", ">After", ">Change, points"] : [">Rate"])], rows.map(body));
-  whole.querySelector("th:nth-child(2)").replaceWith(h("td.plot", h("div.scale", ["0", "50", "100%"].map((at) => h("span", at)))));
+  whole.querySelector("th:nth-child(2)").replaceWith(
+    h(
+      "td.plot",
+      h(
+        "div.scale",
+        ["0", "50", "100%"].map((at) => h("span", at)),
+      ),
+    ),
+  );
   return whole;
 }
 
@@ -94,7 +119,9 @@ function figureCell(figure) {
   const { rate, interval, count, scored, planned } = figure;
   const coverage = `${count === null ? "" : `${number(count)}/`}${number(scored)} of ${number(planned)}`;
   return numeric(
-    interval ? [h("strong", percent(rate)), h("span.quiet", ` ${interval.map((end) => Math.round(100 * end)).join("–")}`)] : "none scored",
+    interval
+      ? [h("strong", percent(rate)), h("span.quiet", ` (${interval.map((end) => Math.round(100 * end)).join("–")})`)]
+      : "none scored",
     h(scored < planned ? "small.short" : "small", { title: `${scored} scored of ${planned} planned` }, coverage),
   );
 }
@@ -102,7 +129,11 @@ function figureCell(figure) {
 function changeCell(change, good) {
   if (!change) return numeric();
   const tone = ["worse", "level", "better"][good * direction(change) + 1];
-  return numeric(h(`strong.${tone}`, points(change.difference)), h("span.quiet", ` ${range(change)}`), h("small", counted(change.pairs, "pair")));
+  return numeric(
+    h(`strong.${tone}`, points(change.difference)),
+    h("span.quiet", ` (${range(change)})`),
+    h("small", counted(change.pairs, "pair")),
+  );
 }
 
 function cautions({ sides, suites, trained_on: trainedOn, learnt_from: learntFrom }) {
@@ -122,9 +153,19 @@ function costTable({ suites }, paired) {
   const fields = ["turns", "tool_calls", "prompt_tokens", "sampled_tokens", "money"].filter((field) =>
     suites.some((row) => row.costs.some((cost) => cost && cost[field] !== null)),
   );
-  const cell = (row, field) => numeric(row.costs.map((cost) => (cost && cost[field] !== null ? brief(cost[field]) : "–")).join(" → "));
-  const rows = suites.map((row) => h("tr", h("th", { scope: "row" }, words(row.name)), fields.map((field) => cell(row, field))));
-  return table([paired ? "Mean, before → after" : "Mean", ...fields.map((field) => `>${words(field)}`)], h("tbody", rows));
+  const cell = (row, field) =>
+    numeric(row.costs.map((cost) => (cost && cost[field] !== null ? brief(cost[field]) : "–")).join(" → "));
+  const rows = suites.map((row) =>
+    h(
+      "tr",
+      h("th", { scope: "row" }, words(row.name)),
+      fields.map((field) => cell(row, field)),
+    ),
+  );
+  return table(
+    [paired ? "Mean, before → after" : "Mean", ...fields.map((field) => `>${words(field)}`)],
+    h("tbody", rows),
+  );
 }
 
 function flipsFold(flips) {
@@ -132,16 +173,36 @@ function flipsFold(flips) {
   function row({ task, suite, better: passes, pair }) {
     const [failed, passed] = (pair ?? []).map((place) => run.episodes[place].id);
     const [beside, episode] = passes ? [failed, passed] : [passed, failed];
-    const link = pair ? h("a", { href: episodesAt({ episode, beside }) }, "before beside after") : h("span.quiet", "not in this file");
-    return h("tr", h("td", task), h("td", words(suite)), h("td", passes ? tag("passes", "good") : tag("fails", "bad")), h("td", link));
+    const link = pair
+      ? h("a", { href: episodesAt({ episode, beside }) }, "before beside after")
+      : h("span.quiet", "not in this file");
+    return h(
+      "tr",
+      h("td", task),
+      h("td", words(suite)),
+      h("td", passes ? tag("passes", "good") : tag("fails", "bad")),
+      h("td", link),
+    );
   }
-  return fold(`${number(flips.length - better)} newly fail, ${number(better)} newly pass`, pagedTable(["Task", "Suite", "Now", "Episodes"], flips, row));
+  return fold(
+    `${number(flips.length - better)} newly fail, ${number(better)} newly pass`,
+    pagedTable(["Task", "Suite", "Now", "Episodes"], flips, row),
+  );
 }
 
 function gateFold(checks) {
   const share = (value) => (value === null ? "not measured" : `${(100 * value).toFixed(1)}%`);
   const mark = (passed) => (passed ? tag("passes", "good") : tag("fails", "bad"));
   const row = (check) =>
-    h("tr", h("td", `${check.name}: ${check.measure}`), numeric(share(check.value)), numeric(share(check.bound)), h("td", mark(check.passed)));
-  return fold(["The gate", mark(checks.every((check) => check.passed))], table(["Check", ">Value", ">Limit", "Result"], h("tbody", checks.map(row))));
+    h(
+      "tr",
+      h("td", `${check.name}: ${check.measure}`),
+      numeric(share(check.value)),
+      numeric(share(check.bound)),
+      h("td", mark(check.passed)),
+    );
+  return fold(
+    ["The gate", mark(checks.every((check) => check.passed))],
+    table(["Check", ">Value", ">Limit", "Result"], h("tbody", checks.map(row))),
+  );
 }

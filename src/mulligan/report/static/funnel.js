@@ -11,18 +11,31 @@ function patternSection() {
     h(
       "tr",
       h("td.wide", filterLink("pattern", index, each.pattern || words(each.cause)), h("small", words(each.cause))),
-      h("td.plot", bar(size(patterns[0]), [each.repaired, "good"], [each.failures - each.repaired, "bad"], [each.suspects, "unknown"])),
-      [each.failures, suspects && each.suspects, each.verified, each.repaired].map((n) => n !== false && numeric(number(n))),
+      h(
+        "td.plot",
+        bar(
+          size(patterns[0]),
+          [each.repaired, "good"],
+          [each.failures - each.repaired, "bad"],
+          [each.suspects, "unknown"],
+        ),
+      ),
+      [each.failures, suspects && each.suspects, each.verified, each.repaired].map(
+        (n) => n !== false && numeric(number(n)),
+      ),
     );
-  const headings = ["Pattern", "", ">Failures", suspects && ">No outcome", ">Verified", ">Repaired"].filter((text) => text !== false);
+  const headings = ["Pattern", "", ">Failures", suspects && ">No outcome", ">Verified", ">Repaired"].filter(
+    (text) => text !== false,
+  );
   return section(
     "Failure patterns",
     patterns.length && [
       "Each failure by its first wrong turn. A diagnosis that is not verified is a hypothesis. ",
-      h("span", tag("repaired", "good"), " ", tag("not repaired", "bad"), " ", suspects && tag("no outcome")),
+      h("span.legend", tag("repaired", "good"), " ", tag("not repaired", "bad"), " ", suspects && tag("no outcome")),
     ],
     patterns.length && pagedTable(headings, [...patterns.entries()], row, 8),
-    undiagnosed && h("p.notice", withCode(`Not diagnosed yet: ${counted(undiagnosed, "failure")}. Run \`mulligan diagnose\`.`)),
+    undiagnosed &&
+      h("p.notice", withCode(`Not diagnosed yet: ${counted(undiagnosed, "failure")}. Run \`mulligan diagnose\`.`)),
   );
 }
 
@@ -33,13 +46,25 @@ function funnelSection() {
     "Every candidate ends as an example or as a named rejection.",
     h("div.halves", firsts.outcomes.episodes && failureFunnel(), firsts.candidates && candidateFunnel()),
     h("h3", "By family"),
-    pagedTable(["Family", "", ">First attempts", ">Passed", ">Repaired", ">Examples", ">Retention", "Rejections"], counts.families, familyRow),
-    h("p.note", "Retention is the share of a family's candidates that are examples. Where it is uneven, the examples have another mix than the tasks."),
+    pagedTable(
+      ["Family", "", ">First attempts", ">Passed", ">Repaired", ">Examples", ">Retention", "Rejections"],
+      counts.families,
+      familyRow,
+    ),
+    h(
+      "p.note",
+      "Retention is the share of a family's candidates that are examples. Where it is uneven, the examples have another mix than the tasks.",
+    ),
   );
 }
 
 function stage(name, count, whole, tone, about) {
-  return h("tr", h("th", { scope: "row" }, name, about && h("small", withCode(about))), h("td.plot", bar(whole, [count, tone])), numeric(number(count)));
+  return h(
+    "tr",
+    h("th", { scope: "row" }, name, about && h("small", withCode(about))),
+    h("td.plot", bar(whole, [count, tone])),
+    numeric(number(count)),
+  );
 }
 
 function failureFunnel() {
@@ -56,13 +81,19 @@ function failureFunnel() {
 
 function candidateFunnel() {
   const { candidates, examples, rejections } = firsts;
-  const rejected = ([reason, count]) => stage(filterLink("fate", reason, words(reason)), count, candidates, "unknown", run.reasons[reason]);
-  const rows = [stage(filterLink("fate", EXAMPLE, "Accepted as examples"), examples, candidates, "good"), rejections.map(rejected)];
+  const rejected = ([reason, count]) =>
+    stage(filterLink("fate", reason, words(reason)), count, candidates, "unknown", run.reasons[reason]);
+  const rows = [
+    stage(filterLink("fate", EXAMPLE, "Accepted as examples"), examples, candidates, "good"),
+    rejections.map(rejected),
+  ];
   return h("div", h("h3", counted(candidates, "candidate")), h("table", h("tbody", rows)));
 }
 
-const examplesCell = (group) => numeric(group.candidates && [number(group.examples), h("span.quiet", ` of ${number(group.candidates)}`)]);
-const rejectionsCell = (group) => h("td.quiet.reasons", group.rejections.map(([reason, n]) => `${words(reason)} ${number(n)}`).join(", "));
+const examplesCell = (group) =>
+  numeric(group.candidates && [number(group.examples), h("span.quiet", ` of ${number(group.candidates)}`)]);
+const rejectionsCell = (group) =>
+  h("td.quiet.reasons", group.rejections.map(([reason, n]) => `${words(reason)} ${number(n)}`).join(", "));
 
 function familyRow(family) {
   const { episodes, passed } = family.outcomes;

@@ -14,7 +14,7 @@ function overview() {
   return h("div.overview", sections.length ? sections : section("Nothing to show", withCode(advice)));
 }
 
-// The shortest of the repairs that show the most: guidance, and a wrong turn that it starts from.
+// The shortest of the repairs that show the most: guidance, and a start at the wrong turn.
 function specimenSection() {
   const length = (repair) => repair.steps.length + parentOf(repair).steps.length;
   const shows = (repair) => Boolean(repair.guidance) + (parentOf(repair).diagnosis?.message_index === repair.branch);
@@ -32,9 +32,16 @@ function sampleNotice() {
   const { filters } = run.summary;
   return h(
     "p.notice.sample",
-    h("strong", `This file holds ${run.sampled && held ? "a sample of " : ""}${number(held)} of the run's ${counted(all, "episode")}. `),
+    h(
+      "strong",
+      `This file holds ${run.sampled && held ? "a sample of " : ""}${number(held)} of the run's ${counted(all, "episode")}. `,
+    ),
     filters && ["They were chosen with ", h("code", filters), ". "],
-    run.sampled && held && `It has every method and pattern${filters ? " that matches" : ""}, so rare ones are over-represented. `,
-    withCode("The overview's counts cover the whole run. `mulligan view --help` lists the filters that choose other episodes."),
+    run.sampled &&
+      held &&
+      `It has every method and pattern${filters ? " that matches" : ""}, so rare ones are over-represented. `,
+    withCode(
+      "The overview's counts cover the whole run. `mulligan view --help` lists the filters that choose other episodes.",
+    ),
   );
 }

@@ -29,5 +29,7 @@ const episodesAt = (place) => address({ view: "episodes", ...place });
 const filterValues = new Map();
 function filterLink(name, value, text) {
   if (!filterValues.has(name)) filterValues.set(name, new Set(run.episodes.map((episode) => String(episode[name]))));
-  return filterValues.get(name).has(String(value)) ? h("a", { href: episodesAt({ [name]: String(value) }) }, text) : text;
+  return filterValues.get(name).has(String(value))
+    ? h("a", { href: episodesAt({ [name]: String(value) }) }, text)
+    : text;
 }

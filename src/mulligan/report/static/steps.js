@@ -21,7 +21,8 @@ function longText(text, selector = "div.text", length = FOLDED_LENGTH) {
 
 // `marks` may have a `diagnosis`, and words for the `loss` that the turn gets.
 function stepItem(step, index, { diagnosis, loss }) {
-  const speaker = step.kind === "result" ? "result" : step.kind === "aside" && step.calls ? "user" : SPEAKERS[step.role];
+  const speaker =
+    step.kind === "result" ? "result" : step.kind === "aside" && step.calls ? "user" : SPEAKERS[step.role];
   const tags = [
     diagnosis && tag("first wrong turn", "bad"),
     loss && tag(loss, "good"),
@@ -38,11 +39,20 @@ function stepItem(step, index, { diagnosis, loss }) {
       tags.length && h("div.tags", tags),
       step.notes?.map((note) => longText(note, "div.text.loop")),
       step.reasoning && longText(step.reasoning, "div.text.reasoning"),
-      step.text && longText(step.text, speaker === "result" ? "div.text.code" : "div.text", speaker === "system" ? 140 : undefined),
+      step.text &&
+        longText(
+          step.text,
+          speaker === "result" ? "div.text.code" : "div.text",
+          speaker === "system" ? 140 : undefined,
+        ),
       step.calls?.map((call) => longText(call, "div.text.code")),
       !(step.text || step.calls || step.tools) && h("span.quiet", "empty"),
       step.malformed && h("p.note", step.malformed),
-      step.tools && fold(counted(step.tools.length, "tool"), step.tools.map((tool) => longText(tool))),
+      step.tools &&
+        fold(
+          counted(step.tools.length, "tool"),
+          step.tools.map((tool) => longText(tool)),
+        ),
       diagnosis && evidenceBox(diagnosis),
     ),
   );
@@ -54,6 +64,10 @@ function evidenceBox({ cause, status = "hypothesis", source = "rules", evidence,
 }
 
 function guidanceItem({ guidance, skill }) {
-  const title = h("div", h("strong", "Withheld guidance"), h("span.quiet", " never in the training text", skill && ` · ${skill}`));
+  const title = h(
+    "div",
+    h("strong", "Withheld guidance"),
+    h("span.quiet", " never in the training text", skill && ` · ${skill}`),
+  );
   return h("li.guidance", title, longText(guidance));
 }

@@ -28,7 +28,8 @@ function curveFigure(curve) {
   const caption = h(
     "figcaption",
     words(curve.name),
-    curve.points.length && h("span.quiet", ` ends at ${axisNumber(curve.points.at(-1)[1])}`, curve.smoothed && ", smoothed"),
+    curve.points.length &&
+      h("span.quiet", ` ends at ${axisNumber(curve.points.at(-1)[1])}`, curve.smoothed && ", smoothed"),
     curve.not_finite && tag(`not finite at ${counted(curve.not_finite, "step")}`, "bad"),
   );
   return h("figure", caption, curve.points.length && lineChart(curve));

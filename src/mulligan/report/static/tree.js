@@ -16,8 +16,17 @@ function fork(left, right) {
   let shared = 0;
   while (shared < Math.min(right.branch, right.steps.length) && left.steps[shared] === right.steps[shared]) shared++;
   const branch = (episode) =>
-    h(`div.branch.${episode.outcome}`, branchHead(episode), stepList(episode, shared, episode.steps.length, true), ending(episode));
-  return h("div.tree", shared && stepList(left, 0, shared, false), h(shared ? "div.fork.joined" : "div.fork", branch(left), branch(right)));
+    h(
+      `div.branch.${episode.outcome}`,
+      branchHead(episode),
+      stepList(episode, shared, episode.steps.length, true),
+      ending(episode),
+    );
+  return h(
+    "div.tree",
+    shared && stepList(left, 0, shared, false),
+    h(shared ? "div.fork.joined" : "div.fork", branch(left), branch(right)),
+  );
 }
 
 // In a shared history the marks are those of the left branch, since the right one gets no loss before its branch point.
@@ -25,21 +34,38 @@ function stepList(episode, start, end, alone) {
   const trained = new Set(episode.trained);
   const lossOf = (step, index) => {
     if (trained.has(index)) return alone ? "gets loss" : `gets loss in ${episode.method} only`;
-    return alone && episode.fate === ROLLOUT && index >= episode.branch && step.author === "policy" && "scored by reward";
+    return (
+      alone && episode.fate === ROLLOUT && index >= episode.branch && step.author === "policy" && "scored by reward"
+    );
   };
   const guidedAt = alone && episode.guidance ? Math.max(start, Math.min(episode.branch, end - 1)) : -1;
-  const items = stepsOf(episode).slice(start, end).map((step, offset) => {
-    const index = start + offset;
-    const diagnosis = episode.diagnosis?.message_index === index && episode.diagnosis;
-    return [index === guidedAt && guidanceItem(episode), stepItem(step, index, { diagnosis, loss: lossOf(step, index) })];
-  });
-  return h("ol.steps", items.length ? items : [guidedAt >= 0 && guidanceItem(episode), h("li.note.nothing", "No further turn.")]);
+  const items = stepsOf(episode)
+    .slice(start, end)
+    .map((step, offset) => {
+      const index = start + offset;
+      const diagnosis = episode.diagnosis?.message_index === index && episode.diagnosis;
+      return [
+        index === guidedAt && guidanceItem(episode),
+        stepItem(step, index, { diagnosis, loss: lossOf(step, index) }),
+      ];
+    });
+  return h(
+    "ol.steps",
+    items.length ? items : [guidedAt >= 0 && guidanceItem(episode), h("li.note.nothing", "No further turn.")],
+  );
 }
 
 function branchHead(episode) {
   const link = h("a.id", { href: episodesAt({ episode: episode.id }) }, shortId(episode.id));
   const facts = dotted(episode.variant && words(episode.variant), episode.model, episode.agent);
-  return h("div.head", h("strong", episode.method), outcomeTag(episode), fateTag(episode), h("span.quiet", facts), link);
+  return h(
+    "div.head",
+    h("strong", episode.method),
+    outcomeTag(episode),
+    fateTag(episode),
+    h("span.quiet", { title: facts.join("") }, facts),
+    link,
+  );
 }
 
 function fateTag({ fate, outcome, scope }) {
@@ -56,12 +82,24 @@ function ending(episode) {
     labelled && "a label set the outcome",
   );
   const why = fate !== outcome && run.reasons[fate];
-  return h("div.ending", h("div", verdict), why && h("div", withCode(why)), [episode.error, episode.detail].map((text) => text && longText(text)));
+  return h(
+    "div.ending",
+    h("div", verdict),
+    why && h("div", withCode(why)),
+    [episode.error, episode.detail].map((text) => text && longText(text)),
+  );
 }
 
 function episodeFacts(episode) {
   const { task, family, split, round, faults, source } = episode;
-  return dotted(`task ${task}`, family, `${split} split`, round && `round ${round}`, faults && `fault: ${faults.join(", ")}`, source);
+  return dotted(
+    `task ${task}`,
+    family,
+    `${split} split`,
+    round && `round ${round}`,
+    faults && `fault: ${faults.join(", ")}`,
+    source,
+  );
 }
 
 // Every episode of the tree, to choose which one stands beside its parent.
@@ -69,8 +107,18 @@ function branchPicker(root, current) {
   const all = descendants(root);
   if (all.length < 2) return null;
   function chip(episode) {
-    const link = { href: episodesAt({ ...currentPlace(), episode: episode.id, beside: "" }), "aria-current": episode === current };
-    return h("a.chip", link, "› ".repeat(Math.min(depthOf(episode) - 1, 3)), episode.method, outcomeTag(episode), fateTag(episode));
+    const link = {
+      href: episodesAt({ ...currentPlace(), episode: episode.id, beside: "" }),
+      "aria-current": episode === current,
+    };
+    return h(
+      "a.chip",
+      link,
+      "› ".repeat(Math.min(depthOf(episode) - 1, 3)),
+      episode.method,
+      outcomeTag(episode),
+      fateTag(episode),
+    );
   }
   const holder = h("nav.chips", { "aria-label": "Branches" });
   return [holder, paged(holder, all, chip, Math.max(MOST_BRANCHES, all.indexOf(current) + 1))];

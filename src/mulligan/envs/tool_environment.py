@@ -4,6 +4,7 @@ import copy
 import inspect
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, ClassVar
 
 from mulligan.core.environment import Environment, Feedback, Observation, Opening, Step, TaskSource
@@ -67,8 +68,8 @@ class ToolAdapter(Environment):
         self._class = cls
         self._tools = tools_of(cls)
         self._instance: ToolEnvironment | None = None
-        self._resources: dict[str, Resource] = declared(cls, Resource)
-        self._holdings = Holdings(provided_by(cls))
+        self._resources, provided = _holdings_of(cls)
+        self._holdings = Holdings(provided)
 
     @classmethod
     def tasks(cls, split: str) -> Sequence[Task]:
@@ -177,6 +178,12 @@ class ToolAdapter(Environment):
             return default
         run = self._holdings.run if name == "close" else self._holdings.transact  # it may close a connection itself
         return await run(getattr(self._class, name), self._instance, *arguments)
+
+
+@cache
+def _holdings_of(cls: type) -> tuple[dict[str, Resource], list[str]]:
+    """Searching a class for these takes as long as a turn."""
+    return declared(cls, Resource), provided_by(cls)
 
 
 def _plain(result: object) -> object:

@@ -12,6 +12,7 @@ from mulligan.core.errors import ContextFullError, ModelError, MulliganError
 from mulligan.core.model import Completion, Request
 from mulligan.core.record import storable
 from mulligan.models.replies import read_completion
+from mulligan.models.transport import Transport
 from mulligan.models.truncation import TruncationWatch
 
 # No status code or error type is shared between servers, so an overflow is known by its wording.
@@ -61,7 +62,7 @@ class EndpointModel:
             admin_api_key="",
             timeout=openai.Timeout(timeout, connect=min(timeout, 10.0)),
             max_retries=max_retries,
-            http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
+            http_client=Transport(follow_redirects=False),
         )
         self._extra_body = dict(extra_body or {})
         self._masks = {self._key: "[key]"} if self._key else {}

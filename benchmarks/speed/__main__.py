@@ -57,6 +57,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(rows)}; the default is all")
     parser.add_argument("--data", type=Path, help="the folder with tau2's recorded results")
     parser.add_argument("--demo", type=Path, help="the folder of a `mulligan demo` run")
+    parser.add_argument("--peers", type=Path, help="the Python of an environment with inspect-ai and verifiers")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the size of each row")
     options = parser.parse_args()

@@ -33,8 +33,8 @@ def as_checkpoint(model, folder):
     return folder
 
 
-def write_gguf(checkpoint, out):
-    """In float32, which is exact, and which that build runs fastest on a CPU."""
+def write_gguf(checkpoint, out, *, bf16=False):
+    """The default is float32, which is exact, and which that build runs fastest on a CPU."""
     config = json.loads((checkpoint / "config.json").read_text("utf-8"))
     writer = gguf.GGUFWriter(out, arch="llama")
     for key, source in _SHAPE.items():
@@ -42,7 +42,8 @@ def write_gguf(checkpoint, out):
     writer.add_rope_freq_base(config.get("rope_parameters", config)["rope_theta"])
     _add_tokenizer(writer, checkpoint)
     for name, array in _tensors(checkpoint, config):
-        writer.add_tensor(name, array)
+        kind = gguf.GGMLQuantizationType["BF16" if bf16 and array.ndim == 2 else "F32"]
+        writer.add_tensor(name, gguf.quantize(array, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

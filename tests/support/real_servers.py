@@ -13,10 +13,10 @@ _HOST = "127.0.0.1"
 _SECONDS_TO_START = 180
 
 
-def llama_server(gguf_file, *, context, slots=1, threads=1):
+def llama_server(gguf_file, *, context, slots=1, threads=1, options=()):
     """`context` is the window of each slot."""
     sizes = ["--ctx-size", context * slots, "--parallel", slots, "--threads", threads]
-    return _serving("llama-server", "--model", gguf_file, "--jinja", "--no-warmup", *sizes)
+    return _serving("llama-server", "--model", gguf_file, "--jinja", "--no-warmup", *sizes, *options)
 
 
 def transformers_server(checkpoint, *, context):

@@ -71,6 +71,7 @@ def _(result: DemoResult) -> Parts:
         yield ""
     yield from parts(result.details)
     yield f"Took {result.seconds / 60:.1f} minutes. The figures are in {result.details.run / 'results.json'}"
+    yield f"The report is {result.report}"
 
 
 parts.register(Estimate, estimate_parts)

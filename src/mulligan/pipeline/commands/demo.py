@@ -1,6 +1,5 @@
 """The whole loop on a small real model."""
 
-import logging
 import time
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from mulligan.pipeline.config import load_config
 from mulligan.pipeline.roles import require_local_extra
 from mulligan.store import Store
 
-log = logging.getLogger(__name__)
 CONFIG = Path(__file__).with_name("demo.toml")
 
 
@@ -56,7 +54,7 @@ def demo(out: str | Path = "runs/demo", seed: int = 0) -> DemoResult:
     )
     with write_whole(Path(out) / "results.json") as file:
         file.write(result.model_dump_json(indent=2) + "\n")
-    log.info("The report is %s", view(out, out=result.report).out)
+    view(out, out=result.report)
     return result
 
 

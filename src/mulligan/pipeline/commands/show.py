@@ -6,6 +6,7 @@ from mulligan.core.episode import Episode, Review
 from mulligan.core.errors import MulliganError
 from mulligan.core.record import Record
 from mulligan.core.skills import Diagnosis
+from mulligan.data.exports.pseudonyms import Pseudonyms
 from mulligan.pipeline.commands.diagnose import first_attempts
 from mulligan.report.catalogue import EXAMPLE, Catalogue, Outline
 from mulligan.store import Store
@@ -29,7 +30,7 @@ def show(run: str | Path, episode: str | None = None) -> Shown:
         if episode is None:
             raise MulliganError(f"{run} holds no episode yet; collect or import some")
         catalogue = Catalogue(store)
-        found = catalogue.outlines[store.find(episode).id]
+        found = catalogue.outlines[store.find(Pseudonyms(store).real(episode)).id]
         # A search branches from its own rollouts. Of those deeper in, only the repairs that it made are shown.
         deeper = [e for e in catalogue.descendants(found) if e.parent != found.id and not e.method.endswith("-search")]
         branches = [catalogue.outlines[id] for id in store.branches(found.id)] + deeper

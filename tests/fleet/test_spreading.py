@@ -9,13 +9,16 @@ import pytest
 
 import mulligan
 from mulligan import MulliganError, Task
+from mulligan.core.errors import LimitError
 from mulligan.core.messages import Message
 from mulligan.core.model import Request, Sampling
 from mulligan.models.address import split_urls
 from mulligan.models.fleet import control
 from mulligan.models.fleet.listing import short_name
+from mulligan.pipeline.metering import Account
 from mulligan.pipeline.options import AgentOptions
-from mulligan.pipeline.roles import actor, run_address
+from mulligan.pipeline.roles import actor, helper, run_address
+from mulligan.store import Store
 from tests.fleet.mocks import BigBank, Mock, amount_in, serving, urls
 from tests.support.clerk import command_line, compact
 from tests.support.server import Response, says
@@ -208,3 +211,20 @@ def test_one_model_may_lie_in_two_places(three):
 
 def test_a_list_holds_each_url_once():
     assert split_urls(["http://a/v1, http://b/v1?x=1,2,", "http://a/v1"]) == ["http://a/v1", "http://b/v1?x=1,2"]
+
+
+def test_a_fleet_and_a_role_on_one_of_its_servers_do_not_wait_for_each_other_at_a_limit(three):
+    three[0].before_reply = lambda body: says("Hello.")
+    three[1].is_ready = False
+    options = AgentOptions(model="m", base_url=urls(three[:2]), max_requests=1, call_limit=1)
+    roles = actor(options, Path("run")), helper(options, Path("run"), "user", {"name": "u", "base_url": three[0].url})
+    request = Request((Message(role="user", content="Hi."),), (), Sampling(), 0)
+
+    async def both(account):
+        async with roles[0].open() as fleet, roles[1].open() as user, asyncio.timeout(10):
+            asked = (account.metered(*each).complete(request) for each in zip(roles, (fleet, user), strict=True))
+            return await asyncio.gather(*asked, return_exceptions=True)
+
+    with Store.open("run", "create") as store:
+        reply, stop = asyncio.run(both(Account(store, options, "collect", "work")))
+    assert (reply.message.content, type(stop)) == ("Hello.", LimitError)

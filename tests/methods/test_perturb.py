@@ -1,3 +1,4 @@
+import asyncio
 import random
 
 import pytest
@@ -5,10 +6,12 @@ import pytest
 import mulligan
 from mulligan import MulliganError, Task, ToolEnvironment, ToolError, call, tool
 from mulligan.methods.planting import corrupt_argument
+from mulligan.pipeline.commands.repair import repair_round
+from mulligan.pipeline.options import RepairOptions
 from mulligan.store import Store
 from tests.support.bank import Bank, ReplayedBank
 from tests.support.desk import Cellar, Desk, clerk
-from tests.support.scripted import Scripted, careful_teller, careless_teller, in_turn, stored
+from tests.support.scripted import Scripted, careful_teller, careless_teller, in_turn, runner_of, stored
 from tests.support.server import calls, says, serve
 
 EVERY = {"method": "perturb", "attempts": 99, "keep": 99}
@@ -168,3 +171,11 @@ def test_audit_finds_a_history_that_is_not_its_sources(tmp_path):
     with Store.open(tmp_path, "write") as store:
         store.add(episode.model_copy(update={"path": path}), store.review(episode.id))
     assert ["parent" in violation.detail for violation in mulligan.audit(tmp_path).violations] == [True]
+
+
+def test_a_later_round_starts_from_its_passes_even_if_an_earlier_job_made_the_same(tmp_path):
+    settings = {"env": Bank, "model": Scripted(careful_teller), "tasks": 1, "samples": 2}
+    _, later = (mulligan.collect(tmp_path, seed=seed, **settings).job for seed in (0, 1))
+    options = RepairOptions(env=Bank, method="perturb")
+    assert asyncio.run(repair_round(tmp_path, runner_of(Bank), options, later, round=2)).perturbed == 1
+    assert mulligan.repair(tmp_path, env=Bank, method="perturb").perturbed == 1

@@ -201,7 +201,7 @@ def rolled_out(run):
         (revised, "agent-r-search", "agent-r-search"),
         (own_loop, "Not diagnosed yet: 1 failure", "the model saw, as system: Be brief."),
         (users_call, "From failures to examples", "the agent never saw it"),
-        (rolled_out, "trained on by its reward", "scored by reward"),
+        (rolled_out, "grpo", "scored by reward"),
     ],
 )
 def test_every_kind_of_run_makes_sense(visit, tmp_path, make, in_overview, in_episodes):

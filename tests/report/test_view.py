@@ -6,6 +6,9 @@ import pytest
 import mulligan
 from mulligan import MulliganError
 from mulligan.cli import main
+from mulligan.core.episode import Review
+from mulligan.data.balance import retention_by_family
+from mulligan.data.examples import select
 from mulligan.report.privacy import model_name
 from mulligan.store import Store
 from tests.report.runs import content, episode, repaired_run, written_run
@@ -146,3 +149,44 @@ def test_curves_come_from_a_log_that_is_still_being_written_or_from_the_checkpoi
     assert (first["objective"], len(reward["points"]), reward["points"][0]) == ("grpo", 300, [3, 2])
     assert loss["not_finite"] == 1
     assert (second["base"], second["curves"][0]["points"]) == ("base", [[1, 2], [2, 1]])
+
+
+def test_a_redacted_report_has_no_hash_of_raw_content_and_its_ids_still_find_episodes(run, tmp_path):
+    failure = episode("log-0123abcd", "I am ada@mail.org.", "No.").model_copy(update={"id": "c0ffee" * 4})
+    mended = {"id": "decade" * 4, "parent": failure.id, "task": failure.task, "skill": "skill-abc123"}
+    written_run(run, [failure, episode("", "Hi.", "Yes.", outcome="passed", method="kr").model_copy(update=mended)])
+    report = mulligan.view(run, redact=True, episode="c0ffee", task="log-0123abcd")
+    assert not [raw for raw in ("c0ffee", "decade", "0123abcd", "abc123") if raw in report.out.read_text("utf-8")]
+    first, second = content(report)["episodes"]
+    assert second["parent"] == first["id"]
+
+    mulligan.export(run, format="episodes", out=tmp_path / "all.jsonl", redact=True)
+    rows = map(json.loads, (tmp_path / "all.jsonl").read_text().splitlines())
+    assert {(row["id"], row["task_id"]) for row in rows} == {(card["id"], card["task"]) for card in (first, second)}
+    assert mulligan.show(run, first["id"][:8]).episode.id == failure.id
+    assert mulligan.view(run, episode=first["id"][:8], task=first["task"]).shown == 2
+    (tmp_path / "labels.jsonl").write_text(json.dumps({"id": second["id"][:8], "veto": True}))
+    mulligan.label(run, tmp_path / "labels.jsonl")
+    assert mulligan.stats(run).funnel.rejections["vetoed"] == 1
+
+    written_run(run, [episode(first["id"][:8] + "0", "Hi.", "No.")])
+    with pytest.raises(MulliganError, match="does not name just one episode"):
+        mulligan.show(run, first["id"][:8])
+
+
+def test_on_policy_rollouts_are_no_candidates_and_no_repairs(run):
+    firsts = [episode("aaaa", "Go.", "No."), episode("bbbb", "Hi.", "Yes.", outcome="passed")]
+    rollouts = {
+        "on_policy_rollout": episode("cccc", "Go.", "Yes.", outcome="passed", method="grpo", family="new"),
+        "unscored": episode("dddd", "Go.", outcome="unscored", method="grpo", parent="aaaa"),
+    }
+    with Store.open(written_run(run, [*firsts, *rollouts.values()]), "write") as store:
+        for rejection, rollout in rollouts.items():
+            store.put_review(store.episode(rollout.id), Review(rejection=rejection))
+        families = retention_by_family(store, select(store))
+    assert {name: (each.retention, each.pool_share) for name, each in families.items()} == {"default": (0.5, 1)}
+    stats, page = mulligan.stats(run), content(mulligan.view(run))
+    counted = page["summary"]["counts"]["first_attempts"]
+    assert stats.funnel.rejections == dict(counted["rejections"]) == {"failed": 1}
+    assert (stats.outcomes_by_method["grpo"].episodes, counted["tried"]) == (2, 0)
+    assert "by its reward" in page["reasons"]["on_policy_rollout"]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from mulligan.core.episode import FIRST_ATTEMPTS
 from mulligan.core.record import Record
+from mulligan.data.stats import ROLLOUTS, Fate, supervised
 from mulligan.store import Candidate, Store
 
 
@@ -19,28 +20,30 @@ class Retention(Record):
     """What each example must weigh to restore the pool's mix, or None if the family has no example to weigh."""
 
 
-def retention_by_family(store: Store, fates: Iterable[tuple[Candidate, str | None]]) -> dict[str, Retention]:
+def retention_by_family(store: Store, fates: Iterable[Fate]) -> dict[str, Retention]:
     """`fates` is what `select` gives."""
-    attempts: Counter[str] = Counter()
-    examples: Counter[str] = Counter()
-    for candidate, rejection in fates:
-        attempts[candidate.family] += 1
-        examples[candidate.family] += rejection is None
-    pool = Counter(candidate.family for candidate in store.candidates() if candidate.method in FIRST_ATTEMPTS)
-    return retention(pool if pool.keys() >= attempts.keys() else attempts, attempts, examples)
+    fates = supervised(fates)
+    examples = Counter(candidate.family for candidate, rejection in fates if rejection is None)
+    return retention(store.candidates(), (candidate for candidate, _ in fates), examples)
 
 
-def retention(pool: Counter[str], attempts: Counter[str], examples: Counter[str]) -> dict[str, Retention]:
-    """The weights of all the examples average 1."""
+def retention(among: Iterable[Candidate], tried: Iterable[Candidate], examples: Counter[str]) -> dict[str, Retention]:
+    """The pool is the first attempts `among` these or, if a family has examples without one, all that were `tried`.
+
+    The weights of all the examples average 1.
+    """
+    attempts = Counter(candidate.family for candidate in tried if candidate.method != ROLLOUTS)
+    firsts = Counter(candidate.family for candidate in among if candidate.method in FIRST_ATTEMPTS)
+    pool = firsts if firsts.keys() >= examples.keys() else attempts
     weighable = sum(count for family, count in pool.items() if examples[family])
     return {
         family: Retention(
             attempts=attempts[family],
             examples=examples[family],
             retention=examples[family] / max(attempts[family], 1),
-            pool_share=pool[family] / pool.total(),
+            pool_share=pool[family] / max(pool.total(), 1),
             example_share=examples[family] / max(examples.total(), 1),
             weight=pool[family] / weighable * examples.total() / examples[family] if examples[family] else None,
         )
-        for family in sorted(pool)
+        for family in sorted(pool | attempts)
     }

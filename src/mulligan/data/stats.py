@@ -10,6 +10,10 @@ from mulligan.core.spending import Spent
 from mulligan.data.examples import Funnel, select
 from mulligan.store import Candidate, Store
 
+ROLLOUTS = "grpo"
+"""The method of on-policy rollouts."""
+Fate = tuple[Candidate, str | None]
+
 
 class Outcomes(Record):
     episodes: int
@@ -50,7 +54,7 @@ def compute_stats(store: Store) -> Stats:
         stop_reasons[stop_reason] += episodes
         sampled_tokens += tokens
 
-    fates = list(select(store))
+    fates = supervised(select(store))
     return Stats(
         **dict(Outcomes.of(sum(by_method.values(), Counter()))),
         jobs=store.jobs.count_by_stage(),
@@ -66,7 +70,12 @@ def compute_stats(store: Store) -> Stats:
     )
 
 
-def funnels_by(key: Literal["method", "family"], fates: Iterable[tuple[Candidate, str | None]]) -> dict[str, Funnel]:
+def supervised(fates: Iterable[Fate]) -> list[Fate]:
+    """A rollout is trained on by its reward. It was never meant to be an example, so it is no rejection."""
+    return [fate for fate in fates if fate[0].method != ROLLOUTS]
+
+
+def funnels_by(key: Literal["method", "family"], fates: Iterable[Fate]) -> dict[str, Funnel]:
     groups: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
     for candidate, rejection in fates:
         groups[getattr(candidate, key)][rejection] += 1

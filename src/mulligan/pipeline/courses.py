@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from mulligan.core.episode import FIRST_ATTEMPTS
 from mulligan.core.errors import MulliganError
 from mulligan.core.record import digest
 from mulligan.core.tasks import Task
@@ -137,9 +136,7 @@ class Planner:
             return {}, identity
         jobs = {*self.jobs, *self.earlier} if self.jobs and self.rehearse else self.jobs  # never those of a later round
         tried = [candidate for candidate in self.store.candidates() if not jobs or candidate.job in jobs]
-        attempts, examples = Counter(c.family for c in tried), Counter(item.task.family for item in items)
-        pool = Counter(c.family for c in tried if c.method in FIRST_ATTEMPTS)
-        families = retention(pool if pool.keys() >= examples.keys() else attempts, attempts, examples)
+        families = retention(tried, tried, Counter(item.task.family for item in items))
         weights = {name: family.weight for name, family in families.items() if family.weight}
         return weights, identity | {"balance": weights}
 

@@ -50,7 +50,8 @@ class _Metered:
         has_limit = self.account.options.has_limit
         prompt = guess_tokens(request.messages(), request.tools) if has_limit else 0
         at_most = Usage(calls=1, prompt_tokens=prompt, sampled_tokens=request.sampling.max_tokens)
-        async with self.meter.slot(self.role.endpoint), self.meter.admit(self._charge(at_most)):
+        # A fleet takes its slot once it is admitted. In any other order, two roles could wait for each other.
+        async with self.meter.admit(self._charge(at_most)), self.meter.slot(self.role.endpoint):
             try:
                 reply = await self.model.complete(request)
             except ModelError:

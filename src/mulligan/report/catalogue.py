@@ -8,10 +8,10 @@ from typing import Any
 
 from mulligan.core.episode import FIRST_ATTEMPTS
 from mulligan.data.examples import select
+from mulligan.data.stats import supervised
 from mulligan.store import Store
 
 EXAMPLE = "example"
-ROLLOUT = "on_policy_rollout"
 PatternKey = tuple[str, str]
 """A cause and a pattern."""
 _NOTHING_FOUND = ("unknown", "no evidence for any turn")
@@ -40,9 +40,10 @@ class Catalogue:
     def __init__(self, store: Store) -> None:
         self.outlines = {row[0]: Outline(*row) for row in sorted(store.outlines())}
         """In the order of their ids, which are hashes."""
-        self.fates = list(select(store))
+        fates = list(select(store))
+        self.fates = supervised(fates)
         self._children = grouped(self.outlines.values(), "parent")
-        for candidate, rejection in self.fates:
+        for candidate, rejection in fates:
             if outline := self.outlines.get(candidate.id):
                 outline.fate = rejection or EXAMPLE
         for outline in self.outlines.values():

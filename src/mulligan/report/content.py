@@ -7,9 +7,10 @@ from mulligan.core.record import Record, storable
 from mulligan.core.redaction import Redactor
 from mulligan.core.spending import Spent
 from mulligan.core.texts import with_texts
+from mulligan.data.exports.pseudonyms import Pseudonyms
 from mulligan.data.exports.reasons import REASONS
 from mulligan.evaluation.results import kept_evaluations
-from mulligan.report.catalogue import EXAMPLE, ROLLOUT, Catalogue, Outline
+from mulligan.report.catalogue import EXAMPLE, Catalogue, Outline
 from mulligan.report.counts import Counts, count
 from mulligan.report.curves import Training, trainings
 from mulligan.report.episodes import Card, Case, card_of
@@ -19,7 +20,9 @@ from mulligan.report.sample import Sample
 from mulligan.report.steps import Step, Steps
 from mulligan.store import Store
 
-_REASONS = REASONS | {ROLLOUT: "It was trained on by its reward as it was sampled, and is no supervised example."}
+_REASONS = REASONS | {
+    "on_policy_rollout": "It was trained on by its reward as it was sampled, and is no supervised example."
+}
 _TEXT_ROOM = 20_000
 
 
@@ -53,7 +56,9 @@ class Content(Record):
     steps: list[Step]
 
 
-def content_of(store: Store, catalogue: Catalogue, choice: Choice, redact: Redactor | None) -> Content:
+def content_of(
+    store: Store, catalogue: Catalogue, choice: Choice, redact: Redactor | None, pseudonyms: Pseudonyms
+) -> Content:
     evaluations, patterns = kept_evaluations(store.folder), catalogue.patterns
     sample = Sample(store, catalogue, choice.limit, choice.characters)
     sample.fill(choice.wanted, flipped_episodes(evaluations))
@@ -72,6 +77,7 @@ def content_of(store: Store, catalogue: Catalogue, choice: Choice, redact: Redac
         # In one call, so that what one episode gives away is hidden in the patterns and in every other episode too.
         witnesses = [store.episode(first.id) for first, *_ in patterns.values() if first.id not in places]
         summary, cases, _ = redact((summary, cases, witnesses))
+        summary = with_texts(summary, pseudonyms.for_name)
 
     screen, numbers = Screen(store.folder), {key: number for number, key in enumerate(patterns)}
     steps = Steps(screen)
@@ -79,14 +85,21 @@ def content_of(store: Store, catalogue: Catalogue, choice: Choice, redact: Redac
         card_of(case, outline, numbers[outline.pattern] if outline.pattern else None, steps, screen)
         for case, outline in zip(cases, outlines, strict=True)
     ]
+    fates = {card.fate for card in cards} | dict(summary.counts.first_attempts.rejections).keys()
     return Content(
         summary=with_texts(summary, lambda text: screen(text, _TEXT_ROOM)),
         redacted=bool(redact),
         sampled=not sample.is_whole,
-        reasons={name: _REASONS[name] for name, _ in summary.counts.first_attempts.rejections if name in _REASONS},
-        episodes=cards,
+        reasons={name: reason for name, reason in _REASONS.items() if name in fates},
+        episodes=[_disguised(card, pseudonyms) for card in cards] if redact else cards,
         steps=list(steps.numbers),
     )
+
+
+def _disguised(card: Card, pseudonyms: Pseudonyms) -> Card:
+    ids = {"id": pseudonyms.of(card.id), "parent": card.parent and pseudonyms.of(card.parent)}
+    names = {"task": pseudonyms.for_name(card.task), "skill": pseudonyms.for_name(card.skill)}
+    return card.model_copy(update=ids | names)
 
 
 def _in_reading_order(catalogue: Catalogue, outlines: Iterable[Outline]) -> list[Outline]:

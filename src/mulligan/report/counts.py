@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from mulligan.core.episode import FIRST_ATTEMPTS
 from mulligan.core.record import Record
 from mulligan.data.examples import Funnel
-from mulligan.data.stats import Outcomes, funnels_by
-from mulligan.report.catalogue import EXAMPLE, ROLLOUT, Catalogue, Outline, PatternKey, grouped
+from mulligan.data.stats import ROLLOUTS, Outcomes, funnels_by
+from mulligan.report.catalogue import EXAMPLE, Catalogue, Outline, PatternKey, grouped
 
 
 class Group(Record):
@@ -54,7 +54,7 @@ def count(catalogue: Catalogue) -> Counts:
     outlines = list(catalogue.outlines.values())
     firsts = [each for each in outlines if each.method in FIRST_ATTEMPTS]
     repairs = {
-        failure.id: [each for each in catalogue.descendants(failure) if each.fate not in ("", ROLLOUT)]
+        failure.id: [each for each in catalogue.descendants(failure) if each.fate and each.method != ROLLOUTS]
         for failure in firsts
         if failure.is_failure
     }

@@ -51,7 +51,7 @@ class Steps:
             reasoning=screen(message.reasoning, room),
             calls=tuple(screen(str(call), room) for call in message.tool_calls),
             malformed=screen(message.malformed),
-            error=event.error,
+            error=event.error and screen(event.error),
             fault=event.fault,
             tools=tuple(screen(f"{tool.name} ({tool.effect}): {tool.description}") for tool in event.tools),
             notes=tuple(screen(note, room) for note in notes),

@@ -1,4 +1,4 @@
-"""Putting an export's files in place: each is whole or absent, and none replaces a user's file unasked."""
+"""Putting an export or a report in place: each is whole or absent, and none replaces a user's file unasked."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -39,7 +39,7 @@ def _require_free(run: Path, file: Path, overwrite: bool) -> None:
     if file.name.startswith(FILE_NAME) and file.parent.resolve() == run.resolve():
         raise MulliganError(f"{file} would replace the run's own data; choose another --out")
     if file.exists() and not (overwrite or _is_ours(run, file)):
-        raise MulliganError(f"{file} exists and is no export of this run; pass --overwrite to replace it")
+        raise MulliganError(f"{file} exists, and is not as this run wrote it; pass --overwrite to replace it")
 
 
 def _place(run: Path, draft: Path, file: Path) -> None:
@@ -65,6 +65,6 @@ def _is_ours(run: Path, file: Path) -> bool:
 
 
 def _receipt(run: Path, file: Path, content: Path) -> Path:
-    """Marks a file as written by an export and not touched since, so that exporting again may replace it."""
+    """Marks a file as written from this run and not touched since, so that writing it again may replace it."""
     status = content.stat()
     return run / "exports" / digest(file.parent.resolve() / file.name, status.st_size, status.st_mtime_ns)

@@ -1,7 +1,7 @@
 """Perturbs a run's verified passes, as a resumable job that needs no model."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mulligan.core.episode import FIRST_ATTEMPTS, Episode, Origin, Review
@@ -13,18 +13,25 @@ from mulligan.envs.loading import EnvironmentFactory
 from mulligan.methods.job import Job, for_each
 from mulligan.methods.perturb.mending import Mender
 from mulligan.methods.perturb.perturbations import KINDS, Kind, Perturbation, perturbations
-from mulligan.store import Store
+from mulligan.store import Candidate, Store
 
 log = logging.getLogger(__name__)
 
 
-def verified_passes(store: Store, factory: EnvironmentFactory, dev_share: float) -> Iterator[Episode]:
-    """The policy's passes, demonstrations and replayed imports that are examples, and of this environment."""
-    held_out = factory.held_out(dev_share)
+def verified_passes(
+    store: Store, factory: EnvironmentFactory, dev_share: float, wanted: Callable[[Candidate], bool] = lambda _: True
+) -> Iterator[Episode]:
+    """The policy's passes, demonstrations and replayed imports of this environment that could be examples.
+
+    Duplicates are found among these alone, since a pass's twin may be a repair, or in a job that is not wanted.
+    """
+    held_out, seen = factory.held_out(dev_share), set[str | None]()
     for candidate, rejection in select(store):
-        if not rejection and candidate.method in (*FIRST_ATTEMPTS, "demonstration") and candidate.task not in held_out:
+        is_pass = rejection in (None, "duplicate") and candidate.method in (*FIRST_ATTEMPTS, "demonstration")
+        if is_pass and wanted(candidate) and candidate.task not in held_out and candidate.content not in seen:
             episode = load_example(store, candidate).episode
             if factory.made(episode):
+                seen.add(candidate.content)
                 yield episode
 
 

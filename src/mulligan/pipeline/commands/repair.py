@@ -27,7 +27,7 @@ from mulligan.pipeline.options import RepairOptions
 from mulligan.pipeline.registry import load_methods
 from mulligan.pipeline.roles import actor
 from mulligan.rollout.branching import Runner
-from mulligan.store import Store
+from mulligan.store import Candidate, Store
 
 
 class Repaired(Funnel):
@@ -74,12 +74,18 @@ async def open_repairer(
 ) -> AsyncIterator[tuple[Repairer, list[Case]]]:
     """`more` is whatever else identifies the job."""
     methods, settings = load_methods(options)
-    runner, shared = _marked(runner, options, collected)
-    settings |= shared | more | {"temperature": options.temperature, "skills": digest(_given_skills(runner, options))}
+    runner, shared = repair_terms(runner, options, collected)
+    settings |= shared | more
     families, skills = await failures_and_skills(run, runner, options, collected)
     async with open_job(run, "repair", runner, actor(options, run), options, round=round, **settings) as job:
         repairer = Repairer(job, methods, skills, options.attempts, options.keep)
         yield repairer, repairer.cases(families)
+
+
+def repair_terms(runner: Runner, options: RepairOptions, collected: str | None) -> tuple[Runner, dict[str, Any]]:
+    """The runner for a job of sampled repairs, and what identifies the job besides its methods' settings."""
+    runner, settings = _marked(runner, options, collected)
+    return runner, settings | {"temperature": options.temperature, "skills": digest(_given_skills(runner, options))}
 
 
 async def failures_and_skills(
@@ -136,11 +142,12 @@ async def _only_perturb(
 
 async def _perturb(job: Job, options: RepairOptions, collected: str | None) -> int:
     """A round takes the passes that it collected, and the first takes the demonstrations too."""
-    sources = [
-        source.id
-        for source in verified_passes(job.store, job.runner.factory, options.dev_share)
-        if collected in (None, source.job) or (source.method == "demonstration" and job.round == 1)
-    ][: options.failures]
+
+    def is_wanted(source: Candidate) -> bool:
+        return collected in (None, source.job) or (source.method == "demonstration" and job.round == 1)
+
+    passes = verified_passes(job.store, job.runner.factory, options.dev_share, is_wanted)
+    sources = [source.id for source in islice(passes, options.failures)]
     await perturb_all(job, sources, attempts=options.attempts, keep=options.keep, budget=options.budget)
     return len(sources)
 

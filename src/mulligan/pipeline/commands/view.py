@@ -9,6 +9,7 @@ from mulligan.core.record import Record
 from mulligan.core.redaction import Redactor
 from mulligan.data.examples import belongs
 from mulligan.data.exports.destination import drafts
+from mulligan.data.exports.pseudonyms import Pseudonyms
 from mulligan.data.personal import Tally, in_words
 from mulligan.pipeline.calling import command
 from mulligan.pipeline.view_options import ViewOptions
@@ -42,8 +43,8 @@ def view(run: Path, options: ViewOptions) -> Report:
     if out.suffix.lower() not in (".html", ".htm"):
         raise MulliganError(f"a browser would not open {out} as a page; end --out in .html")
     with Store.open(run) as store, drafts(run, out, [], overwrite=options.overwrite) as folder:
-        catalogue = Catalogue(store)
-        content = content_of(store, catalogue, _choice(store, catalogue, options), redact)
+        catalogue, pseudonyms = Catalogue(store), Pseudonyms(store)
+        content = content_of(store, catalogue, _choice(store, catalogue, pseudonyms, options), redact, pseudonyms)
         size = (folder / out.name).write_bytes(page_of(content).encode())
     tally = Tally()
     tally.add(content)
@@ -54,11 +55,12 @@ def view(run: Path, options: ViewOptions) -> Report:
     return Report(out=out, size=size, **held, sampled=content.sampled, personal=tally.counts)
 
 
-def _choice(store: Store, catalogue: Catalogue, options: ViewOptions) -> Choice:
-    ids = {store.find(id).id for id in options.episode}
+def _choice(store: Store, catalogue: Catalogue, pseudonyms: Pseudonyms, options: ViewOptions) -> Choice:
+    ids = [store.find(pseudonyms.real(id)).id for id in options.episode]
+    tasks = options.task and pseudonyms.with_real(options.task, {each.task for each in catalogue.outlines.values()})
 
     def matches(outline: Outline) -> bool:
-        named = ((outline.id, ids), (outline.family, options.family), (outline.task, options.task))
+        named = ((outline.id, ids), (outline.family, options.family), (outline.task, tasks))
         return (
             all(name in names for name, names in named if names)
             and (not options.method or belongs(outline.method, options.method))
@@ -66,9 +68,15 @@ def _choice(store: Store, catalogue: Catalogue, options: ViewOptions) -> Choice:
             and (not options.pattern or options.pattern.lower() in ": ".join(outline.pattern or ()).lower())
         )
 
-    given = {name: value for name in _FILTERS if (value := getattr(options, name))}
-    filters = " ".join(f"--{name} {shlex.quote(v if isinstance(v, str) else ','.join(v))}" for name, v in given.items())
     wanted = list(filter(matches, catalogue.outlines.values()))
-    if filters and not wanted:
+    if not wanted and (filters := _filters(options)):
         raise MulliganError(f"no episode matches {filters}; `mulligan stats` lists the run's methods and families")
-    return Choice(wanted, filters, options.limit, options.megabytes * 1e6)
+    if options.redact:
+        hidden = {"episode": list(map(pseudonyms.of, ids)), "task": list(map(pseudonyms.for_name, options.task))}
+        options = options.model_copy(update=hidden)
+    return Choice(wanted, _filters(options), options.limit, options.megabytes * 1e6)
+
+
+def _filters(options: ViewOptions) -> str:
+    given = {name: value for name in _FILTERS if (value := getattr(options, name))}
+    return " ".join(f"--{name} {shlex.quote(v if isinstance(v, str) else ','.join(v))}" for name, v in given.items())

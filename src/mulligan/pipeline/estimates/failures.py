@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from mulligan.core.episode import Episode
-from mulligan.core.record import digest
 from mulligan.core.skills import load_skills
 from mulligan.methods.job import Job
 from mulligan.methods.resft import METHODS
 from mulligan.pipeline.commands.diagnose import first_attempts
+from mulligan.pipeline.commands.repair import repair_terms
 from mulligan.pipeline.commands.skills import ASKED_PER_PATTERN, usable_failures
 from mulligan.pipeline.estimates.attempts import REFLECTIONS, expected_tries
 from mulligan.pipeline.estimates.forecast import Forecast
@@ -65,11 +65,9 @@ async def plan_repair(
     methods, settings = load_methods(options)
     if not methods:  # perturb calls no model
         return
-    runner, role = forecast.runner_for(options), actor(options, forecast.run, "repairer")
-    skills = load_skills(options.skills) if options.skills else list(runner.factory.cls.skills())
-    settings |= {"temperature": options.temperature, "skills": digest(skills), "collected": collected}
-    settings |= {"mark": options.pass_mark} if options.pass_mark else {}
-    job = forecast.job("repair", role, options, round=round, **settings)
+    runner, shared = repair_terms(forecast.runner_for(options), options, collected)
+    role = actor(options, forecast.run, "repairer")
+    job = forecast.job("repair", role, options, round=round, **settings | shared)
     stored = map(job.store.episode, usable_failures(job.store, runner, options.dev_share, collected))
     failures = [f for f in stored if f and (f.recorded or runner.factory.made(f))][: options.failures]
     coming = coming.capped(options.failures - len(failures)) if options.failures else coming

@@ -14,6 +14,7 @@ from mulligan.core.record import derive_seed
 from mulligan.core.skills import Diagnosis, Skill
 from mulligan.core.tasks import Task
 from mulligan.core.tree import Path
+from mulligan.data.stats import ROLLOUTS
 from mulligan.methods.collecting import troubled
 from mulligan.methods.job import Job
 from mulligan.methods.on_policy.advice import advice_for
@@ -25,7 +26,6 @@ from mulligan.rollout.branching import Branch
 from mulligan.training import Rollout
 
 log = logging.getLogger(__name__)
-METHOD = "grpo"
 
 
 class Groups(Protocol):
@@ -53,8 +53,8 @@ class VerifierGroups:
     async def sample(self, place: Place, member: int, policy: Recorder) -> Rollout | str:
         job, settings = self.job, self.settings
         assert job.agent is not None
-        group = job.origin(METHOD, self.task(place), "train", place.number, place.wave)
-        own = job.origin(METHOD, group.task, "train", place.number, place.wave, member)
+        group = job.origin(ROLLOUTS, self.task(place), "train", place.number, place.wave)
+        own = job.origin(ROLLOUTS, group.task, "train", place.number, place.wave, member)
         diagnosis = None
         if self._from_failure(place):
             failure, diagnosis = place.pick(self.failures)
@@ -100,7 +100,7 @@ class ReflectionGroups:
     async def sample(self, place: Place, member: int, policy: Recorder) -> Rollout | str:
         episode = place.pick(self.perturbed)
         context = context_at(episode.path, episode.branch)
-        seed = derive_seed(self.seed, METHOD, place.number, place.wave, member)
+        seed = derive_seed(self.seed, ROLLOUTS, place.number, place.wave, member)
         try:
             completion = await policy.complete(Request(context.messages, context.tools, self.sampling, seed))
         except ModelError as error:

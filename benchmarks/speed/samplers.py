@@ -22,7 +22,8 @@ from mulligan.models.engine import Engine
 
 CACHE_BYTES = 4 * 2**30
 GREEDY = {"do_sample": False, "repetition_penalty": 1.0, "pad_token_id": 0}
-PAGE_TOKENS, PASS_TOKENS_ON_A_CPU = 32, 128
+PAGE_TOKENS = 32
+BATCHING_ON_A_CPU = {"max_batch_tokens": 128, "auto_switch_to_flash": False}
 LLAMA_OPTIONS = ["--flash-attn", "off", "--cache-ram", 0]
 
 
@@ -75,7 +76,7 @@ def generate(model: PreTrainedModel, rollouts: Rollouts) -> Iterator[Sampler]:
 @contextmanager
 def continuous_batching(model: PreTrainedModel, rollouts: Rollouts) -> Iterator[Sampler]:
     """Without flash attention each query is scored against the keys of every request, so short passes are best."""
-    on_a_cpu = {"max_batch_tokens": PASS_TOKENS_ON_A_CPU} if model.device.type == "cpu" else {}
+    on_a_cpu = BATCHING_ON_A_CPU if model.device.type == "cpu" else {}
     pages = rollouts.lanes * -(-rollouts.longest // PAGE_TOKENS)
     settings = ContinuousBatchingConfig(page_size=PAGE_TOKENS, num_blocks=pages, **on_a_cpu)
 

@@ -171,7 +171,8 @@ def test_a_second_session_never_resets_the_server_under_one_that_has_written(rem
     async def nest():
         async with runner.restored(task, (), ()) as session:
             await session.play((await runner.brief(task)).reference[0])
-            await runner.brief(task)
+            async with runner.restored(task, (), ()):
+                pass
 
     with pytest.raises(MulliganError, match="one episode at a time"):
         asyncio.run(nest())

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,8 @@ def hasty_clerk(body):
 
 def test_from_the_graph_to_diagnosis_repair_export_and_evaluation(postgres, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.chdir(shutil.copytree(EXAMPLE, tmp_path / "example", ignore=shutil.ignore_patterns("runs")))
+    monkeypatch.syspath_prepend(Path.cwd())  # other tests have a shop.py too
+    monkeypatch.delitem(sys.modules, "shop", raising=False)
     database = postgres.create(Path("schema.sql").read_text())
     monkeypatch.setenv("DATABASE_URL", postgres.url(database))
     with serve(hasty_clerk) as server:
@@ -54,6 +57,7 @@ def test_from_the_graph_to_diagnosis_repair_export_and_evaluation(postgres, tmp_
     assert example["tools"] == last_request["tools"]
     failure = json.loads(Path("episodes.jsonl").read_text().splitlines()[0])
     assert (failure["diagnosis"]["cause"], failure["diagnosis"]["status"]) == ("wrong_arguments", "verified")
+    del sys.modules["shop"]
     assert all(episode.agent.startswith("agent@") for episode, _ in stored("run"))
     with postgres.connect(database) as original:
         assert original.execute("SELECT DISTINCT status FROM orders").fetchall() == [("delivered",)]

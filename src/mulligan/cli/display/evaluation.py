@@ -64,7 +64,9 @@ def _suite_rows(result: Evaluation, models: Sequence[Scores], suite: Suite) -> I
 
 
 def _part_rows(label: str, scores: Sequence[Mapping[str, Score]], changes: Mapping[str, Change]) -> Iterator[list[str]]:
-    for name in scores[-1]:
+    """Where every episode of a suite passed, its parts have nothing to add."""
+    has_failure = any(part.passed < part.scored for each in scores for part in each.values())
+    for name in scores[-1] if has_failure else ():
         cells = (f"  {part.passed}/{part.scored}" if (part := each.get(name)) else "" for each in scores)
         yield [f"  {label}{name}", *cells, f"  {change_cell(changes.get(name))}"]
 

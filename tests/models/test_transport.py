@@ -1,6 +1,8 @@
-"""Servers that break HTTP itself."""
+"""What the transport must get right below the level of chat completions."""
 
 import asyncio
+from base64 import b64encode
+from contextlib import aclosing
 
 import pytest
 
@@ -8,6 +10,7 @@ from mulligan.core.errors import ModelError
 from mulligan.core.messages import Message
 from mulligan.core.model import Request, Sampling
 from mulligan.models.endpoint import EndpointModel
+from tests.support.server import says, serve
 
 
 async def complaint(respond, text="Hello."):
@@ -35,6 +38,17 @@ def test_a_hang_up_is_not_called_a_timeout(reply):
         writer.close()
 
     assert "Connection error" in asyncio.run(complaint(respond))
+
+
+@pytest.mark.parametrize("key", [None, "a-key"])
+def test_a_password_in_the_address_is_sent_as_a_header(key):
+    async def ask(url):
+        async with aclosing(EndpointModel("m", url.replace("//", "//ada:p%40ss@"), api_key=key)) as model:
+            await model.complete(Request((Message(role="user", content="Hello."),), (), Sampling(), 0))
+
+    with serve(lambda body: says("Hi.")) as server:
+        asyncio.run(ask(server.url))
+    assert server.headers[0]["authorization"] == f"Basic {b64encode(b'ada:p@ss').decode()}"
 
 
 def test_a_server_that_never_reads_a_long_request_times_out():

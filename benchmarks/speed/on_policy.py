@@ -138,7 +138,7 @@ def grpo(options: Namespace) -> Iterator[Comparison]:
         f"{work.prompts} prompts of {len(renderer.prompt(prompts[0], ()))} tokens, each with {work.group_size} samples "
         f"of {ours.tokens:.0f}"
     )
-    yield Comparison("GRPO step, sampling included", "TRL `GRPOTrainer`", "none", ours.seconds, theirs.seconds, note)
+    yield Comparison("GRPO step, sampling included", "TRL `GRPOTrainer`", "2x", ours.seconds, theirs.seconds, note)
 
 
 ROWS: dict[str, Callable[[Namespace], Iterable[Comparison]]] = {"grpo": grpo}

@@ -91,13 +91,17 @@ class Loop:
             for index in range(self.result.steps, self._steps):
                 self._step_started = time.perf_counter()
                 yield index
+                limit_heap()
                 outputs.on_step(self.result)
                 bar.set_postfix(loss=f"{self.result.losses[-1]:.3f}", refresh=False)
                 bar.update()
                 if resume.is_due():
                     resume.save(self.result.model_dump_json())
 
-        with keeping_freed_memory(), ranks.main_progress("Training", self._steps, unit="step", done=saved) as bar:
+        with (
+            keeping_freed_memory() as limit_heap,
+            ranks.main_progress("Training", self._steps, unit="step", done=saved) as bar,
+        ):
             try:
                 yield remaining()
             except BaseException:

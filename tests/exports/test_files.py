@@ -28,7 +28,7 @@ def test_a_file_that_the_user_changed_stops_the_export_before_anything_is_writte
     mulligan.export(run, format="llama-factory", out="data/out.jsonl", method="ur")
     Path(f"data/out.jsonl{name}").write_text("precious")
     before = contents()
-    with pytest.raises(MulliganError, match=f"out.jsonl{name} exists .* --overwrite"):
+    with pytest.raises(MulliganError, match=f"out.jsonl{name} exists, .* --overwrite"):
         mulligan.export(run, format="llama-factory", out="data/out.jsonl")
     assert contents() == before
     mulligan.export(run, format="llama-factory", out="data/out.jsonl", overwrite=True)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter
 
+from mulligan.cli.calling import Json
 from mulligan.cli.text import printable
 
 if TYPE_CHECKING:
@@ -17,7 +18,6 @@ app = App(
     result_action="return_value",
 )
 File = Annotated[Path, Parameter(help="The file of lessons.")]
-Json = Annotated[bool, Parameter(help="Print the result as JSON.")]
 Overwrite = Annotated[bool, Parameter(help="Replace --out if it exists.")]
 
 

@@ -11,6 +11,8 @@ from pydantic import BaseModel, ValidationError
 
 from mulligan.core.errors import MulliganError
 
+RUN_FILE = "run.sqlite"
+"""A folder that holds this is a run."""
 Schema = TypeVar("Schema", bound=BaseModel)
 
 

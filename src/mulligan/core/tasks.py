@@ -1,6 +1,7 @@
 """Tasks."""
 
 import json
+from collections.abc import Collection
 from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, field_validator
@@ -36,3 +37,9 @@ class Task(Record):
     def fingerprint(self) -> str:
         """Identifies the task by content, whatever its id, family and group."""
         return digest(self.model_dump(mode="json", include={"prompt", "data", "user"}))
+
+
+def with_groups(fingerprints: Collection[str], tasks: Collection[tuple[str, Task]]) -> set[str]:
+    """These fingerprints, and that of every task in a group with one of them. `tasks` come with their own."""
+    groups = {task.group for fingerprint, task in tasks if task.group and fingerprint in fingerprints}
+    return {*fingerprints, *(fingerprint for fingerprint, task in tasks if task.group in groups)}

@@ -5,13 +5,15 @@ import inspect
 import logging
 from collections.abc import Collection
 from functools import cached_property
+from pathlib import Path
 
 from mulligan.core.environment import Environment, TaskSource
 from mulligan.core.episode import Episode
 from mulligan.core.errors import MulliganError
 from mulligan.core.imports import source_digest, users_code
 from mulligan.core.record import derive_seed, digest
-from mulligan.core.tasks import Split, Task
+from mulligan.core.skills import Skill, load_skills
+from mulligan.core.tasks import Split, Task, with_groups
 from mulligan.envs.names import find_environment
 from mulligan.envs.task_file import TaskFile
 from mulligan.envs.tool_environment import ToolAdapter, ToolEnvironment
@@ -60,9 +62,11 @@ class EnvironmentFactory:
 
     def with_relatives(self, fingerprints: Collection[str]) -> set[str]:
         """These tasks, and every task that is in a group with one of them."""
-        tasks = [item for split in self._listed.values() for item in split.items()]
-        groups = {task.group for fingerprint, task in tasks if task.group and fingerprint in fingerprints}
-        return {*fingerprints, *(fingerprint for fingerprint, task in tasks if task.group in groups)}
+        return with_groups(fingerprints, [item for split in self._listed.values() for item in split.items()])
+
+    def skills(self, file: Path | None) -> list[Skill]:
+        """Those of a file, in place of the environment's own."""
+        return load_skills(file) if file else list(self.cls.skills())
 
     def made(self, episode: Episode) -> bool:
         """Whether the episode comes from this class, in any version. Replay shows whether the versions agree."""

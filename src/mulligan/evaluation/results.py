@@ -40,10 +40,9 @@ class Check(Record):
     passed: bool
 
 
-class Evaluation(Record):
-    id: str
-    """The same for the same agents, tasks, suites and samples."""
-    run: Path
+class Coverage(Record):
+    """What an evaluation ran on."""
+
     environment: str
     split: str
     tasks: int
@@ -52,6 +51,12 @@ class Evaluation(Record):
     """Tasks of the split that are left out, because a model or its ancestor trained on them."""
     learnt_from: int
     """Tasks that are left out, because the lessons or skills in the prompt come from them."""
+
+
+class Evaluation(Coverage):
+    id: str
+    """The same for the same agents, tasks, suites and samples."""
+    run: Path
     model: Scores
     baseline: Scores | None
     change: dict[Suite, SuiteChange]

@@ -10,7 +10,7 @@ from mulligan.core.errors import MulliganError
 from mulligan.core.model import Model, Sampling
 from mulligan.core.policy_settings import PolicySettings
 from mulligan.core.record import digest
-from mulligan.core.skills import BLAMELESS, Diagnosis, load_skills
+from mulligan.core.skills import BLAMELESS, Diagnosis
 from mulligan.core.train_settings import TrainSettings
 from mulligan.data.examples import load_example, select
 from mulligan.data.review import PERTURB
@@ -50,7 +50,7 @@ async def train_on_policy(run: Path, base: str, options: TrainOptions) -> tuple[
 @asynccontextmanager
 async def _with_verifier(run: Path, policy: Policy, options: TrainOptions) -> AsyncIterator[tuple[str, OnPolicy]]:
     runner = load_runner(options)
-    skills = load_skills(options.skills) if options.skills else list(runner.factory.cls.skills())
+    skills = runner.factory.skills(options.skills)
     if options.distill and not skills:
         raise MulliganError("distillation needs skills; mine some with `mulligan skills` and pass --skills")
     with Store.open(run, "create") as store:

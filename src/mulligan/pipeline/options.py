@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 from pydantic import BeforeValidator, Field, SkipValidation, model_validator
 
 from mulligan.core.agent_r_settings import AgentRSettings
+from mulligan.core.policy_settings import Share as Share
 from mulligan.core.record import Record
 from mulligan.core.reflexion_settings import ReflexionSettings
 from mulligan.core.spending import Price
@@ -28,7 +29,6 @@ else:
     Methods = Annotated[list[SkipValidation[str]], BeforeValidator(_names)]
     Named = SkipValidation[str | None]
     """A name on the command line. In Python, a path or the object itself will do too."""
-Share = Annotated[float, Field(ge=0, le=1)]
 Temperature = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from mulligan.core.errors import MulliganError
 from mulligan.core.files import read_text
 from mulligan.core.skills import Cause, Skill, load_skills
-from mulligan.core.tasks import Task
+from mulligan.core.tasks import Task, with_groups
 from mulligan.methods.reflexion.lesson_file import LessonFile
 from mulligan.methods.reflexion.words import one_line
 from mulligan.models.prompting import Prompt
@@ -63,11 +63,9 @@ def taught_by(sources: Collection[str], tasks: Collection[Task]) -> set[str]:
 
     `Reflexion` around an agent of the user's own knows a task by its prompt alone.
     """
-    named = [
-        task for task in tasks if task.fingerprint in sources or Task(id="", prompt=task.prompt).fingerprint in sources
-    ]
-    groups = {task.group for task in named if task.group}
-    return {task.fingerprint for task in (*named, *(task for task in tasks if task.group in groups))}
+    listed = [(task.fingerprint, task) for task in tasks]
+    named = {own for own, task in listed if own in sources or Task(id="", prompt=task.prompt).fingerprint in sources}
+    return with_groups(named, listed)
 
 
 def as_patch(lines: Iterable[str]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from mulligan.core.record import Record
 from mulligan.evaluation.habits import HabitScore
 from mulligan.evaluation.rates import Change, Interval, Rate, Share
-from mulligan.evaluation.results import Check, Evaluation, Lineage, Scores
+from mulligan.evaluation.results import Check, Coverage, Evaluation, Lineage, Scores
 from mulligan.evaluation.scores import Cost, Flip
 from mulligan.evaluation.sheets import Suite
 from mulligan.models.prompting import Prompt
@@ -44,13 +44,7 @@ class Flipped(Record):
     """The places of the failed and the passed episode, if the file holds both."""
 
 
-class Comparison(Record):
-    environment: str
-    split: str
-    tasks: int
-    samples: int
-    trained_on: int
-    learnt_from: int
+class Comparison(Coverage):
     sides: tuple[Side, ...]
     """The baseline, if there is one, and then the model."""
     suites: tuple[Row, ...]
@@ -75,7 +69,7 @@ def comparison_of(result: Evaluation, places: Mapping[str, int]) -> Comparison:
     )
     flips = [(flip, False) for flip in result.newly_failing] + [(flip, True) for flip in result.newly_passing]
     return Comparison(
-        **result.model_dump(include={"environment", "split", "tasks", "samples", "trained_on", "learnt_from"}),
+        **result.model_dump(include=set(Coverage.model_fields)),
         sides=tuple(Side(model=model_name(side.model), lineage=side.lineage, prompt=side.prompt) for side in sides),
         suites=tuple(_suite(result, sides, suite) for suite, score in result.model.suites.items() if score.planned),
         overall=result.overall,

@@ -10,16 +10,16 @@ from typing import Literal
 from filelock import FileLock, Timeout
 
 from mulligan.core.errors import MulliganError
+from mulligan.core.files import RUN_FILE
 
 FORMAT_VERSION = 1
-FILE_NAME = "run.sqlite"
 Mode = Literal["read", "write", "create"]
 
 
 @contextmanager
 def connect(folder: Path, mode: Mode) -> Iterator[sqlite3.Connection]:
     """One command at a time may write to a run. Any number may read it meanwhile."""
-    file = folder / FILE_NAME
+    file = folder / RUN_FILE
     if mode == "create":
         folder.mkdir(parents=True, exist_ok=True)
     elif not file.is_file():

@@ -11,10 +11,11 @@ from typing import Any
 
 from mulligan.core.episode import Episode, History, Origin, Review
 from mulligan.core.errors import DamagedError, MulliganError
+from mulligan.core.files import RUN_FILE
 from mulligan.core.record import digest
 from mulligan.core.tasks import Task
 from mulligan.core.tree import node_ids
-from mulligan.store.database import FILE_NAME, Mode, connect
+from mulligan.store.database import Mode, connect
 from mulligan.store.findings import Findings
 from mulligan.store.jobs import Jobs
 from mulligan.store.ledger import Ledger
@@ -55,7 +56,7 @@ class Store:
 
     @staticmethod
     def exists(folder: pathlib.Path) -> bool:
-        return (folder / FILE_NAME).is_file()
+        return (folder / RUN_FILE).is_file()
 
     # Episodes
 

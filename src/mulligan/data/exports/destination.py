@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mulligan.core.errors import MulliganError
+from mulligan.core.files import RUN_FILE
 from mulligan.core.record import digest
-from mulligan.store.database import FILE_NAME
 
 _SIDE_SUFFIXES = ("card.md", "yaml", "jinja", "dataset.py", "dataset/dataset_info.json")
 
@@ -36,7 +36,7 @@ def _require_free(run: Path, file: Path, overwrite: bool) -> None:
         raise MulliganError(f"a file is in the place of the folder {file.parent}; choose another --out")
     if file.exists() and not file.is_file():
         raise MulliganError(f"{file} is not a plain file; give --out a file's name")
-    if file.name.startswith(FILE_NAME) and file.parent.resolve() == run.resolve():
+    if file.name.startswith(RUN_FILE) and file.parent.resolve() == run.resolve():
         raise MulliganError(f"{file} would replace the run's own data; choose another --out")
     if file.exists() and not (overwrite or _is_ours(run, file)):
         raise MulliganError(f"{file} exists, and is not as this run wrote it; pass --overwrite to replace it")

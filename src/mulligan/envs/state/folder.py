@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mulligan.core.errors import MulliganError
+from mulligan.core.files import RUN_FILE
 from mulligan.core.record import digest
 from mulligan.envs.resources import Held, matches, patterns
 from mulligan.envs.state.original import Original
@@ -19,7 +20,6 @@ from mulligan.envs.state.sqlite import SIDECARS, content_of, copy_database, is_d
 from mulligan.envs.state.tables import MOST_TEXT_SHOWN
 
 _MOST_TEXT_IN_ALL = 1_000_000
-_RUN_FILE = "run.sqlite"
 
 
 class Folder(Original):
@@ -122,4 +122,4 @@ def _is_sidecar(path: Path) -> bool:
 
 def _is_ours(path: Path) -> bool:
     """A run that lies in the folder would change it, and so never resume."""
-    return (path / _RUN_FILE).is_file()
+    return (path / RUN_FILE).is_file()

@@ -10,7 +10,7 @@ from typing import Any
 from mulligan.core.episode import FIRST_ATTEMPTS
 from mulligan.core.errors import MulliganError
 from mulligan.core.record import digest
-from mulligan.core.skills import Skill, load_skills
+from mulligan.core.skills import Skill
 from mulligan.data.examples import Funnel, belongs, select
 from mulligan.data.review import PERTURB
 from mulligan.data.stats import funnels_by
@@ -85,14 +85,17 @@ async def open_repairer(
 def repair_terms(runner: Runner, options: RepairOptions, collected: str | None) -> tuple[Runner, dict[str, Any]]:
     """The runner for a job of sampled repairs, and what identifies the job besides its methods' settings."""
     runner, settings = _marked(runner, options, collected)
-    return runner, settings | {"temperature": options.temperature, "skills": digest(_given_skills(runner, options))}
+    return runner, settings | {
+        "temperature": options.temperature,
+        "skills": digest(runner.factory.skills(options.skills)),
+    }
 
 
 async def failures_and_skills(
     run: Path, runner: Runner, options: RepairOptions, collected: str | None
 ) -> tuple[dict[str, str], list[Skill]]:
     """The family of each failure to repair, which is diagnosed on the way, and the skills to repair them with."""
-    skills = _given_skills(runner, options)
+    skills = runner.factory.skills(options.skills)
     with Store.open(run, "write") as store:
         await adopt_imports(store, runner, options.concurrency)
         families = dict(islice(_failures(store, runner, options, collected), options.failures))
@@ -111,10 +114,6 @@ def perturbing_job(
     identity = {"environment": runner.factory.identity, "seed": options.seed, "round": round, **settings, **more}
     id, concurrency = store.jobs.start(PERTURB, identity, {}), options.concurrency or DEFAULT_CONCURRENCY
     return Job(id, store, runner, None, options.seed, round, concurrency)
-
-
-def _given_skills(runner: Runner, options: RepairOptions) -> list[Skill]:
-    return load_skills(options.skills) if options.skills else list(runner.factory.cls.skills())
 
 
 def _marked(runner: Runner, options: RepairOptions, collected: str | None) -> tuple[Runner, dict[str, Any]]:

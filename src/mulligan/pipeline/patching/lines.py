@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from mulligan.core.record import Record, as_text
-from mulligan.core.skills import BLAMELESS, Lift, Skill, load_skills
+from mulligan.core.skills import BLAMELESS, Lift, Skill
 from mulligan.core.tasks import Task
 from mulligan.core.values import leaves, mentions, values_in
 from mulligan.diagnosis.skills import match_skills
@@ -59,7 +59,7 @@ async def shortlist(
         for path, found in cases
         if not (found and found.cause in BLAMELESS)
     ]
-    given = load_skills(settings.skills) if settings.skills else factory.cls.skills()
+    given = factory.skills(settings.skills)
     proven = sorted(lessons, key=lambda lesson: not lesson.helps)
     skills: dict[str, Skill] = {}
     for skill in (*mined, *given, *(lesson.as_skill() for lesson in proven), *general):
